@@ -1,0 +1,21 @@
+"""Online continual learning with prototypes, in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from protojax import augment, config, gpm, losses, memory, prototypes
+    from protojax.experiment import run
+
+__all__ = ["augment", "config", "gpm", "losses", "memory", "prototypes", "run"]
+
+_DEFINED_IN = {"run": "experiment"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `protojax --help` does not wait for JAX."""
+    if name in _DEFINED_IN:
+        return getattr(importlib.import_module(f"protojax.{_DEFINED_IN[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"protojax.{name}")
+    raise AttributeError(f"module 'protojax' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""From a named source to batches: sources, scenarios and the pipeline."""

@@ -1,0 +1,15 @@
+"""TensorFlow, imported late because that takes seconds."""
+
+import functools
+import os
+from types import ModuleType
+
+
+@functools.cache
+def load() -> ModuleType:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Unused here, and it prints a notice.
+    import tensorflow as tf
+
+    tf.config.set_visible_devices([], "GPU")  # Or it takes the memory that JAX needs.
+    return tf

@@ -1,0 +1,73 @@
+"""The contract between a method and the rest of the library."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+State = TypeVar("State")
+Predictor = TypeVar("Predictor")
+Metrics: TypeAlias = dict[str, Array]
+Tree: TypeAlias = Any
+
+
+class Batch(NamedTuple):
+    """Rows of a stream. Those outside `mask` are padding and must affect nothing."""
+
+    inputs: Array  # [rows, ...]: uint8 pixels or floats.
+    labels: Array  # [rows]: int32 below `Spec.num_classes`.
+    mask: Array  # [rows]: bool, with at least one row set.
+
+
+class Spec(NamedTuple):
+    """What fixes the shapes of a learner's state."""
+
+    input_shape: tuple[int, ...]  # (height, width, channels) or (width,).
+    dtype: DTypeLike
+    num_classes: int
+    memory_size: int = 0
+
+    def blank_inputs(self, rows: int) -> Array:
+        return jnp.zeros((rows, *self.input_shape), self.dtype)
+
+    def blank_batch(self, rows: int) -> Batch:
+        return Batch(self.blank_inputs(rows), jnp.zeros(rows, jnp.int32), jnp.ones(rows, bool))
+
+
+class Learner(NamedTuple, Generic[State, Predictor]):
+    """A method, as pure functions over one immutable pytree whose shapes never change.
+
+    Attributes:
+        init: Makes a state from a random key.
+        step: Learns from one batch. Its metrics are scalars.
+        end_task: Closes a task, given the task's last batch. None for a task-free method.
+        prepare: Extracts what prediction needs, doing any work that is due once per model.
+        embed: Maps inputs to features.
+        predict: Maps inputs to a score per class, -inf for a class not yet seen.
+    """
+
+    init: Callable[[Array], State]
+    step: Callable[[State, Batch], tuple[State, Metrics]]
+    end_task: Callable[[State, Batch], tuple[State, Metrics]] | None
+    prepare: Callable[[State], Predictor]
+    embed: Callable[[Predictor, Array], Array]
+    predict: Callable[[Predictor, Array], Array]
+
+
+def as_float(inputs: Array) -> Array:
+    """Scales uint8 pixels to 0-1, and leaves the values of other inputs as they are."""
+    floats = inputs.astype(jnp.float32)
+    return floats / 255 if inputs.dtype == jnp.uint8 else floats
+
+
+def concatenate(*batches: Batch) -> Batch:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *batches)
+
+
+def tree_bytes(tree: Tree) -> int:
+    """The size of a pytree of arrays, or of their shapes."""
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

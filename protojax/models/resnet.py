@@ -1,0 +1,65 @@
+"""The reduced ResNet-18 (Lopez-Paz and Ranzato, 2017), for images of any size."""
+
+import dataclasses
+import math
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from protojax import sharding
+from protojax.errors import UserError
+from protojax.models.layers import BatchNorm, Conv, torch_uniform
+from protojax.ranges import PositiveCount
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    width: PositiveCount = 20
+    grid: PositiveCount = 1
+    features: PositiveCount | None = 256
+
+
+class Block(nn.Module):
+    width: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Array | None) -> Array:
+        y = nn.relu(BatchNorm()(Conv(self.width, stride=self.stride)(x), mask))
+        y = BatchNorm()(Conv(self.width)(y), mask)
+        if self.stride > 1:
+            x = BatchNorm()(Conv(self.width, size=1, stride=self.stride)(x), mask)
+        return nn.relu(x + y)
+
+
+class ResNet(nn.Module):
+    settings: Settings
+
+    @nn.compact
+    def __call__(self, inputs: Array, mask: Array | None = None) -> Array:
+        if inputs.ndim != 4:
+            raise UserError("The resnet model needs images. For vectors, set model.name=mlp.")
+        width, features = self.settings.width, self.settings.features
+        x = nn.relu(BatchNorm()(Conv(width)(sharding.split_rows(inputs)), mask))
+        for stage in range(4):
+            x = Block(width << stage, stride=2 if stage else 1)(x, mask)
+            x = Block(width << stage, stride=1)(x, mask)
+        x = sharding.join_rows(_pool(x, self.settings.grid))
+        if features is None:
+            return x
+        init = torch_uniform(x.shape[-1])
+        return nn.Dense(features, kernel_init=init, bias_init=init)(x)
+
+
+def _pool(maps: Array, grid: int) -> Array:
+    """Averages over `grid` × `grid` cells, which overlap where the size does not divide."""
+
+    def cells(size: int) -> list[slice]:
+        return [slice(i * size // grid, math.ceil((i + 1) * size / grid)) for i in range(grid)]
+
+    _, height, width, _ = maps.shape
+    return jnp.hstack([maps[:, y, x].mean((1, 2)) for y in cells(height) for x in cells(width)])
+
+
+make = ResNet

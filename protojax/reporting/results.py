@@ -1,0 +1,84 @@
+"""The contents of results.json, and the table that sums them up."""
+
+import importlib.metadata
+import platform
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from protojax.training.loop import Record
+
+FORMAT_VERSION = 1
+
+_PACKAGES = ("protojax", "jax", "jaxlib", "flax", "optax", "numpy")
+_COLUMNS = {
+    "final_accuracy": "final accuracy",
+    "forgetting": "forgetting",
+    "anytime_accuracy": "anytime accuracy",
+}
+
+
+def forgetting(accuracy_matrix: Sequence[Sequence[float | None]]) -> float | None:
+    """The mean fall of each earlier task from its best (Chaudhry et al., 2018). None with one."""
+    matrix = np.array(accuracy_matrix, float)
+    if len(matrix) < 2:
+        return None
+    return float(np.mean(np.nanmax(matrix[:-1, :-1], axis=0) - matrix[-1, :-1]))
+
+
+def summarize(
+    records: Sequence[Record],
+    *,
+    config: dict[str, Any],
+    device: str,
+    state_bytes: int,
+    seconds: dict[str, float],
+) -> dict[str, Any]:
+    def per_seed(value: Callable[[Record], Any]) -> list[Any]:
+        return [None if record.diverged_at else value(record) for record in records]
+
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {
+        "format_version": FORMAT_VERSION,
+        "config": config,
+        "versions": {"python": platform.python_version(), **versions},
+        "device": device,
+        "seeds": [record.seed for record in records],
+        "final_accuracy": per_seed(lambda record: record.accuracies[-1]),
+        "forgetting": per_seed(lambda record: forgetting(record.accuracy_matrix)),
+        "anytime_accuracy": per_seed(lambda record: statistics.fmean(record.accuracies)),
+        "accuracy_matrix": per_seed(lambda record: record.accuracy_matrix),
+        "diverged_at": [record.diverged_at for record in records],
+        "state_bytes": state_bytes,
+        "steps": max(record.steps for record in records),
+        "seconds": seconds,
+    }
+
+
+def table(results: dict[str, Any]) -> str:
+    """Percentages for each seed, then their mean ± sample standard deviation."""
+    columns = [results[key] for key in _COLUMNS]
+    rows = [["seed", *_COLUMNS.values()]]
+    for seed, *values in zip(results["seeds"], *columns, strict=True):
+        rows.append([str(seed), *(_mean([value]) for value in values)])
+    if len(results["seeds"]) > 1:
+        rows.append(["mean ± sd", *map(_mean, columns)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+    for seed, step in zip(results["seeds"], results["diverged_at"], strict=True):
+        if step:
+            lines.append(
+                f"Seed {seed} diverged at step {step} and is left out of the mean. "
+                "Try a lower method.learning_rate."
+            )
+    return "\n".join(lines)
+
+
+def _mean(fractions: Sequence[float | None]) -> str:
+    values = [100 * value for value in fractions if value is not None]
+    if not values:
+        return "-"
+    spread = f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):.2f}{spread}"

@@ -1,0 +1,1 @@
+"""The loop, seeds over devices, and evaluation."""

@@ -1,0 +1,32 @@
+"""Wall time, by phase."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._start = time.perf_counter()
+        self._seconds = dict.fromkeys(("load", "compile", "train", "evaluate"), 0.0)
+
+    @contextlib.contextmanager
+    def __call__(self, phase: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._seconds[phase] += time.perf_counter() - start
+
+    def each(self, phase: str, items: Iterable[T]) -> Iterator[T]:
+        """Yields `items`, charging the wait for each to `phase`."""
+        start = time.perf_counter()
+        for item in items:
+            self._seconds[phase] += time.perf_counter() - start
+            yield item
+            start = time.perf_counter()
+
+    def seconds(self) -> dict[str, float]:
+        seconds = {**self._seconds, "total": time.perf_counter() - self._start}
+        return {phase: round(value, 3) for phase, value in seconds.items()}
