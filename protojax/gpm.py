@@ -31,7 +31,7 @@ def project(basis: Basis, gradient: Array) -> Array:
 
     def remove_block(block: Array, gradient: Array) -> Array:
         vectors = lax.dynamic_slice_in_dim(basis.vectors, block * _BLOCK, _BLOCK)
-        return gradient - _dot(vectors.T, _dot(vectors, gradient)).astype(gradient.dtype)
+        return _remainder(vectors, gradient)
 
     return lax.fori_loop(0, -(-basis.rank // _BLOCK), remove_block, gradient)
 
@@ -45,20 +45,24 @@ def update_basis(basis: Basis, inputs: Array, threshold: Array | float) -> Basis
         threshold: A share of the squared norm of `inputs`, from 0 to 1.
     """
     total = jnp.sum(inputs**2)
-    energies, directions = _principal_directions(project(basis, inputs.T).T)
+    energies, directions = _principal_directions(_remainder(basis.vectors, inputs.T).T)
     captured_before = total - jnp.cumsum(energies[::-1])[::-1]
     above_rounding = energies > 100 * jnp.finfo(energies.dtype).eps * total
     rows = basis.rank + jnp.arange(len(energies))
     wanted = (captured_before < threshold * total) & above_rounding & (rows < inputs.shape[1])
 
     # Rounding leaves a little of the old basis in the weak directions.
-    directions = project(basis, directions.T).T
+    directions = _remainder(basis.vectors, directions.T).T
     directions /= jnp.linalg.norm(directions, axis=1, keepdims=True)
     rows = jnp.where(wanted, rows, len(basis.vectors))
     return Basis(
         vectors=basis.vectors.at[rows].set(directions.astype(basis.vectors.dtype), mode="drop"),
         rank=basis.rank + wanted.sum(dtype=jnp.int32),
     )
+
+
+def _remainder(vectors: Array, columns: Array) -> Array:
+    return columns - _dot(vectors.T, _dot(vectors, columns)).astype(columns.dtype)
 
 
 def _principal_directions(samples: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """The ways in which methods call a network, as pure functions of its variables."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from protojax import sharding
 from protojax.learner import Spec, Tree, as_float
 from protojax.models.convolution import patches
 from protojax.models.layers import STATISTICS, Conv
@@ -34,8 +36,7 @@ def feature_width(network: nn.Module, spec: Spec) -> int:
 
 def train(network: nn.Module, params: Tree, inputs: Array, mask: Array) -> tuple[Array, Tree]:
     """Features under the statistics of the rows in `mask`, and those statistics."""
-    features, updates = network.apply({"params": params}, inputs, mask, mutable=[STATISTICS])
-    return features, updates.get(STATISTICS, {})
+    return sharding.over_rows(partial(_train, network), params, inputs, mask)
 
 
 def infer(network: nn.Module, variables: Variables, inputs: Array) -> Array:
@@ -63,8 +64,13 @@ def trace_layers(
         return call(*args, **kwargs)
 
     with nn.intercept_methods(record):
-        features, _ = train(network, params, inputs, mask)
+        features, _ = _train(network, params, inputs, mask)
     return features, layer_inputs
+
+
+def _train(network: nn.Module, params: Tree, inputs: Array, mask: Array) -> tuple[Array, Tree]:
+    features, updates = network.apply({"params": params}, inputs, mask, mutable=[STATISTICS])
+    return features, updates.get(STATISTICS, {})
 
 
 def _one_input(spec: Spec) -> jax.ShapeDtypeStruct:

@@ -21,8 +21,8 @@ def convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
     """Convolves with a 3×3 or a 1×1 kernel."""
     if kernel.shape[:2] == (1, 1):
         return x[:, ::stride, ::stride] @ kernel[0, 0]
-    if kernel.shape[:2] != (3, 3):
-        raise ValueError(f"The kernel must be 3×3 or 1×1, not {kernel.shape[:2]}.")
+    if kernel.shape[:2] != (3, 3) or stride > 2:
+        raise ValueError("The kernel must be 1×1, or 3×3 with a stride of 1 or 2.")
     return _convolve(x, kernel, stride)
 
 
@@ -49,6 +49,7 @@ def _forward(x: Array, kernel: Array, stride: int) -> tuple[Array, tuple[Array, 
 
 def _backward(stride: int, saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     def on_cpu(x: Array, kernel: Array, g: Array) -> tuple[Array, Array]:
+        x, g = lax.optimization_barrier((x, g))
         return _input_gradient(x, kernel, g, stride), _kernel_gradient(x, g, stride)
 
     def elsewhere(x: Array, kernel: Array, g: Array) -> tuple[Array, Array]:
@@ -61,7 +62,8 @@ _convolve.defvjp(_forward, _backward)
 
 
 def _on_cpu(x: Array, kernel: Array, stride: int) -> Array:
-    if stride == 1 and winograd.pays(x):
+    x = lax.optimization_barrier(x)  # Or XLA computes it again for each shifted copy.
+    if stride == 1 and winograd.pays(x, least_channels=64):
         return winograd.convolve(x, kernel)
     spare = -x.shape[-1] % 4  # Three channels run ten times slower than four.
     x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, spare)))
@@ -69,18 +71,23 @@ def _on_cpu(x: Array, kernel: Array, stride: int) -> Array:
 
 
 def _input_gradient(x: Array, kernel: Array, g: Array, stride: int) -> Array:
-    flipped = kernel[::-1, ::-1].swapaxes(2, 3)
+    kernel = kernel.swapaxes(2, 3)
     if stride == 1:
-        return _on_cpu(g, flipped, 1)
-    padding = [(1, 1 + (size - 1) % stride) for size in x.shape[1:3]]
-    return _conv(g, flipped, (1, 1), padding, lhs_dilation=(stride, stride))
+        return _on_cpu(g, kernel[::-1, ::-1], 1)
+    # Each pixel of a 2×2 cell meets other taps, so one 2×2 convolution yields all four as channels.
+    rows, height, width, channels = x.shape
+    taps = jnp.pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0))).reshape(2, 2, 2, 2, -1, channels)
+    taps = taps[::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5).reshape(2, 2, -1, 4 * channels)
+    cells = _conv(g, taps, (1, 1), ((0, 1), (0, 1))).reshape(*g.shape[:3], 2, -1).swapaxes(2, 3)
+    return cells.reshape(rows, 2 * g.shape[1], -1, channels)[:, :height, :width]
 
 
 def _kernel_gradient(x: Array, g: Array, stride: int) -> Array:
     channels, features = x.shape[-1], g.shape[-1]
     if stride > 1:
-        return _outer(patches(x, 3, stride), g).reshape(3, 3, channels, features)
-    if winograd.pays(x):
+        taps = [_outer(tap, g) for tap in _taps(x, 3, stride)]
+        return jnp.stack(taps).reshape(3, 3, channels, features)
+    if winograd.pays(x, least_channels=32):
         return winograd.kernel_gradient(x, g)
     # Three shifts of each side give all nine taps in one well-shaped product.
     across = jnp.concatenate([_shift(x, by, axis=2) for by in (1, 0, -1)], axis=-1)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from protojax import sharding
 from protojax.models.convolution import convolve
 
 STATISTICS = "batch_stats"
@@ -59,9 +60,10 @@ class BatchNorm(nn.Module):
             mean, var = stored_mean.value, stored_var.value
         else:
             rows = x.reshape(len(x), -1, channels)
-            count = mask.sum(dtype=x.dtype) * rows.shape[1]
-            sums = jnp.stack([rows.sum(axis=1), jnp.square(rows).sum(axis=1)])
-            mean, square = jnp.sum(sums, axis=1, where=mask[:, None]) / count
+            sums = [rows.sum(axis=1), jnp.square(rows).sum(axis=1)]
+            moments = jnp.stack([jnp.full_like(sums[0], rows.shape[1]), *sums])
+            count, *sums = sharding.total(jnp.sum(moments, axis=1, where=mask[:, None]))
+            mean, square = sums[0] / count, sums[1] / count
             var = jnp.maximum(square - mean**2, 0)  # One pass: `jnp.var` is far slower on a CPU.
             stored_mean.value = mean
             stored_var.value = var * count / jnp.maximum(count - 1, 1)  # Unbiased, as in PyTorch.

@@ -7,7 +7,6 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from protojax import sharding
 from protojax.errors import UserError
 from protojax.models.layers import BatchNorm, Conv, torch_uniform
 from protojax.ranges import PositiveCount
@@ -41,11 +40,11 @@ class ResNet(nn.Module):
         if inputs.ndim != 4:
             raise UserError("The resnet model needs images. For vectors, set model.name=mlp.")
         width, features = self.settings.width, self.settings.features
-        x = nn.relu(BatchNorm()(Conv(width)(sharding.split_rows(inputs)), mask))
+        x = nn.relu(BatchNorm()(Conv(width)(inputs), mask))
         for stage in range(4):
             x = Block(width << stage, stride=2 if stage else 1)(x, mask)
             x = Block(width << stage, stride=1)(x, mask)
-        x = sharding.join_rows(_pool(x, self.settings.grid))
+        x = _pool(x, self.settings.grid)
         if features is None:
             return x
         init = torch_uniform(x.shape[-1])

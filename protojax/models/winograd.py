@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 
 _TILE = 4
-_LARGEST_MAP = 8
 
 _INPUT = np.array([
     [4, 0, -5, 0, 1, 0],
@@ -25,12 +24,13 @@ _OUTPUT = np.array([
     [0, 1, 1, 4, 4, 0],
     [0, 1, -1, 8, -8, 1],
 ])  # fmt: skip
-_POINTS = len(_INPUT) ** 2
 
 
-def pays(x: Array) -> bool:
-    _, height, width, channels = x.shape
-    return channels >= 32 and all(s % _TILE == 0 and s <= _LARGEST_MAP for s in (height, width))
+def pays(x: Array, least_channels: int) -> bool:
+    """Channels repay the transforms of the maps, and pixels repay that of the kernel."""
+    rows, height, width, channels = x.shape
+    tiles_fit = height % _TILE == 0 and width % _TILE == 0
+    return tiles_fit and least_channels <= channels < rows * height * width / 2
 
 
 def convolve(x: Array, kernel: Array) -> Array:

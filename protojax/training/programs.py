@@ -21,6 +21,14 @@ _CHUNK_BYTES = 4 * 2**20
 _TEST_ROWS = 50
 _TEST_STEPS = 20
 
+# Other platforms ignore these.
+COMPILER_OPTIONS: dict[str, Any] = {
+    # Without it, a step that reads and then writes the replay memory copies all of it.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+    # Keeps temporaries in the cache, which gains more than running operations side by side.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
 
 class Shapes(NamedTuple):
     """The (steps, rows) of a chunk of the stream, and of a chunk of test data."""
@@ -65,7 +73,7 @@ def classify_chunk(
     """The best class for each row of the first `steps` batches of a chunk."""
 
     def body(i: Array, labels: Array) -> Array:
-        scores = sharding.join_rows(predict(predictor, chunk[i]))
+        scores = sharding.map_rows(predict, predictor, chunk[i])
         return labels.at[i].set(scores.argmax(axis=1).astype(labels.dtype))
 
     return lax.fori_loop(0, max_over_seeds(steps), body, jnp.zeros(chunk.shape[:2], jnp.int32))
@@ -131,7 +139,7 @@ def _compile(
                 donate_argnums=(0,) if donate else (),
             ).lower(*args)
             results = jax.tree.map(lambda x: array(x.shape[1:], x.dtype), lowered.out_info)
-            return pool.submit(lowered.compile, _compiler_options(placement)), results
+            return pool.submit(lowered.compile, COMPILER_OPTIONS), results
 
         init, state = start(lambda seed: learner.init(jax.random.key(seed)), number)
         training, _ = start(train, state, batches(*shapes.train), number, donate=True)
@@ -150,12 +158,6 @@ def _compile(
         placement=placement,
         shapes=shapes,
     )
-
-
-def _compiler_options(placement: Placement) -> dict[str, Any]:
-    import json, os
-
-    return json.loads(os.environ.get("OPT", "{}"))
 
 
 def _peak_bytes(programs: Programs) -> int:
