@@ -51,6 +51,10 @@ class Checked:
         network = MODELS[self.model.name].make(self.model.settings)
         return METHODS[self.method.name].make(self.method.settings, network, spec)
 
+    def splits_rows(self, spec: Spec) -> bool:
+        """Whether a row takes enough work to repay splitting a batch over CPU cores."""
+        return len(spec.input_shape) == 3 and self.model.name != "mlp"
+
     def to_dict(self) -> dict[str, Any]:
         return {
             **dataclasses.asdict(self.run),
@@ -84,6 +88,8 @@ def load(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Config
         choice = overrides.get(f"{section}.name", fields[section]["name"])
         if choice != fields[section]["name"]:
             fields[section] = {"name": choice}
+    if not _trains_network(fields["method"]["name"]) and "model.name" not in overrides:
+        fields["model"] = {"name": "none"}
     for dotted, value in overrides.items():
         section, _, field = dotted.partition(".")
         if not field:
@@ -107,12 +113,16 @@ def check(config: ConfigDict | Mapping[str, Any]) -> Checked:
     run = _convert(fields, RunSettings, prefix="")
     if len(set(run.seeds)) < len(run.seeds):
         raise UserError(f"seeds={run.seeds} repeats a seed, which would count one run twice.")
-    return Checked(
-        run=run,
-        data=_convert(sections["data"], DataSettings, prefix="data."),
-        method=_choose("method", sections["method"]),
-        model=_choose("model", sections["model"]),
-    )
+    method, model = _choose("method", sections["method"]), _choose("model", sections["model"])
+    if _trains_network(method.name) and model.name == "none":
+        raise UserError(f"{method.name} trains a network. Set model.name to mlp or resnet.")
+    if not _trains_network(method.name) and model.name != "none":
+        raise UserError(f"{method.name} trains no network. Set model.name to none.")
+    return Checked(run, _convert(sections["data"], DataSettings, prefix="data."), method, model)
+
+
+def _trains_network(method: object) -> bool:
+    return getattr(METHODS.get(str(method)), "TRAINS_NETWORK", True)
 
 
 def _choose(section: str, fields: Mapping[str, Any]) -> Choice:

@@ -53,7 +53,7 @@ def run(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, Any]
         for plan in plans.values()
     ]
     with stopwatch("compile"):
-        widest = placement.choose(len(seeds), splits_rows=checked.model.name != "mlp")
+        widest = placement.choose(len(seeds), splits_rows=checked.splits_rows(spec))
         lockstep = len(set(task_steps)) == 1
         compiled = programs.build(learner, spec, stream.batch_size, widest, lockstep=lockstep)
     folder = Workdir.create(workdir, f"{checked.method.name}_{stream.source}")

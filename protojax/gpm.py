@@ -3,17 +3,15 @@
 A layer whose weight updates are orthogonal to its earlier inputs keeps its earlier outputs.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import chex
 import jax.numpy as jnp
 from jax import Array, lax
 
-_BLOCK = 32  # Directions projected out at a time, so that the cost follows the rank in use.
+from protojax.linalg import dot
 
-# The reduced precision that accelerators use by default would lose orthogonality.
-_dot = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+_BLOCK = 32  # Directions projected out at a time, so that the cost follows the rank in use.
 
 
 class Basis(NamedTuple):
@@ -62,7 +60,7 @@ def update_basis(basis: Basis, inputs: Array, threshold: Array | float) -> Basis
 
 
 def _remainder(vectors: Array, columns: Array) -> Array:
-    return columns - _dot(vectors.T, _dot(vectors, columns)).astype(columns.dtype)
+    return columns - dot(vectors.T, dot(vectors, columns)).astype(columns.dtype)
 
 
 def _principal_directions(samples: Array) -> tuple[Array, Array]:
@@ -71,5 +69,5 @@ def _principal_directions(samples: Array) -> tuple[Array, Array]:
     if 2 * count < dim:
         _, values, directions = jnp.linalg.svd(samples, full_matrices=False)
         return values**2, directions
-    energies, directions = jnp.linalg.eigh(_dot(samples.T, samples))
+    energies, directions = jnp.linalg.eigh(dot(samples.T, samples))
     return energies[::-1], directions.T[::-1]

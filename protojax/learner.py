@@ -48,6 +48,8 @@ class Learner(NamedTuple, Generic[State, Predictor]):
         prepare: Extracts what prediction needs, doing any work that is due once per model.
         embed: Maps inputs to features.
         predict: Maps inputs to a score per class, -inf for a class not yet seen.
+        settle: Learns from the samples that only wait in the state, and erases them. It runs
+            before a state is saved. None if nothing ever waits.
     """
 
     init: Callable[[Array], State]
@@ -56,6 +58,7 @@ class Learner(NamedTuple, Generic[State, Predictor]):
     prepare: Callable[[State], Predictor]
     embed: Callable[[Predictor, Array], Array]
     predict: Callable[[Predictor, Array], Array]
+    settle: Callable[[State], State] | None = None
 
 
 def as_float(inputs: Array) -> Array:

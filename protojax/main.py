@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         flags, rest = _parser().parse_known_args(argv)
         overrides = _overrides(rest)
-        _configure_jax()
+        configure_jax()
         from protojax import config, experiment
 
         results = experiment.run(config.load(flags.config, overrides), flags.workdir)
@@ -58,14 +58,20 @@ def _overrides(arguments: Sequence[str]) -> dict[str, Any]:
     return overrides
 
 
-def _configure_jax() -> None:
+def configure_jax() -> None:
     """Process-wide choices, which a library call must leave to its caller."""
+    import jax
+
     # An affinity mask, as a cluster scheduler sets, counts where the system has them.
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(cores))
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(paths.cache() / "compiled"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    defaults = {
+        "jax_num_cpu_devices": cores,
+        "jax_compilation_cache_dir": str(paths.cache() / "compiled"),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    for option, value in defaults.items():
+        if option.upper() not in os.environ:
+            jax.config.update(option, value)
 
 
 if __name__ == "__main__":

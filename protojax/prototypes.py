@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from protojax.linalg import dot
+
 
 def normalize(vectors: Array) -> Array:
     """Scales the last axis to length 1. A zero vector stays zero, with a finite gradient."""
@@ -23,7 +25,7 @@ def present(labels: Array, mask: Array, num_classes: int) -> Array:
 def class_means(features: Array, labels: Array, mask: Array, num_classes: int) -> Array:
     """The mean of each class's rows in `mask`; zero for a class that has none."""
     members = jax.nn.one_hot(labels, num_classes, axis=0, dtype=features.dtype) * mask
-    return members @ features / jnp.maximum(members.sum(axis=1, keepdims=True), 1)
+    return dot(members, features) / jnp.maximum(members.sum(axis=1, keepdims=True), 1)
 
 
 def move_toward(

@@ -23,7 +23,7 @@ def load(name: str, image_size: int | None) -> Dataset:
     data_dir = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
     folder = _cache_folder(data_dir, name, image_size)
     if not folder.is_dir():
-        builder = _prepared_builder(name)
+        builder = _prepared_builder(name, data_dir)
         folder = _cache_folder(data_dir, name, image_size)  # A download changes it.
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
@@ -43,24 +43,23 @@ def load(name: str, image_size: int | None) -> Dataset:
 
 def _cache_folder(data_dir: Path, name: str, image_size: int | None) -> Path:
     """A folder whose name changes when TFDS's files for this set do."""
-    family = data_dir / name.partition("/")[0].partition(":")[0]
-    stamps = sorted((str(p), p.stat().st_mtime_ns) for p in family.rglob("dataset_info.json"))
+    infos = (data_dir / _family(name)).rglob("dataset_info.json")
+    stamps = sorted((str(path), path.stat().st_mtime_ns) for path in infos)
     identity = json.dumps([_LAYOUT_VERSION, name, image_size, stamps])
     return paths.cache() / "data" / hashlib.sha256(identity.encode()).hexdigest()[:24]
 
 
-def _prepared_builder(name: str) -> Any:
+def _prepared_builder(name: str, data_dir: Path) -> Any:
     tensorflow.load()
     import tensorflow_datasets as tfds
 
     # Otherwise TFDS asks its bucket for metadata, and offline it retries for minutes.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
-    family = name.partition("/")[0].partition(":")[0]
     try:
-        builder = tfds.builder(name)
+        builder = tfds.builder(name, data_dir=data_dir)
     except Exception as error:  # TFDS raises many kinds, each with pages of text.
         known = ["digits", *tfds.list_builders(with_community_datasets=False)]
-        if family not in known:
+        if _family(name) not in known:
             raise unknown("data set", name, known) from None
         raise UserError(f"TFDS cannot open {name!r}: {_first_line(error)}") from None
 
@@ -121,6 +120,11 @@ def _decode(builder: Any, image_size: int | None, folder: Path) -> None:
         raise UserError(f"Some training images of {builder.name!r} have no label.")
     any(write(split, "test") for split in ("test", "validation") if split in splits)
     (folder / "classes.json").write_text(json.dumps(builder.info.features[label_key].names))
+
+
+def _family(name: str) -> str:
+    """A set's name without its config and version."""
+    return name.partition("/")[0].partition(":")[0]
 
 
 def _first_line(error: Exception) -> str:

@@ -89,7 +89,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         """Also returns the features of every replay, and the last ones of the batch."""
         rows = len(batch.labels)
 
-        def iterate(model: Model, iteration: Array) -> tuple[Model, tuple[Batch, Metrics]]:
+        def iterate(model: Model, iteration: Array) -> tuple[Model, Tree]:
             draw_key = jax.random.fold_in(key, iteration)
             both = concatenate(batch, memory.sample(exemplars, draw_key, rows, batch.mask.sum()))
             model, features, metrics = descend(model, both)

@@ -224,7 +224,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
             matrix = gradient.reshape(-1, gradient.shape[-1])
             return gpm.project(state.bases[name], matrix).reshape(gradient.shape)
 
-        def one(path: tuple[str, ...], gradient: Array) -> Array:
+        def one(path: tuple, gradient: Array) -> Array:
             if path[-1] == "kernel" and (name := "/".join(path[:-1])) in state.bases:
                 return project(name, gradient)
             return jnp.where(state.stage.previous.any(), 0, gradient)

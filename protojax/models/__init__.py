@@ -6,7 +6,7 @@ normalises by the statistics of the real rows; given None it uses stored statist
 
 from types import ModuleType
 
-from protojax.models import mlp, resnet
+from protojax.models import mlp, none, resnet
 
 # Each has a dataclass `Settings` and `make(settings)`.
-MODELS: dict[str, ModuleType] = {"mlp": mlp, "resnet": resnet}
+MODELS: dict[str, ModuleType] = {"mlp": mlp, "none": none, "resnet": resnet}

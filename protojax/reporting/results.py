@@ -36,7 +36,7 @@ def summarize(
     state_bytes: int,
     seconds: dict[str, float],
 ) -> dict[str, Any]:
-    def per_seed(value: Callable[[Record], Any]) -> list[Any]:
+    def per_seed(value: Callable[[Any], Any]) -> list[Any]:
         return [None if record.diverged_at else value(record) for record in records]
 
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
@@ -49,6 +49,7 @@ def summarize(
         "final_accuracy": per_seed(lambda record: record.accuracies[-1]),
         "forgetting": per_seed(lambda record: forgetting(record.accuracy_matrix)),
         "anytime_accuracy": per_seed(lambda record: statistics.fmean(record.accuracies)),
+        "calibration_error": per_seed(lambda record: record.latest.calibration_error),
         "accuracy_matrix": per_seed(lambda record: record.accuracy_matrix),
         "diverged_at": [record.diverged_at for record in records],
         "state_bytes": state_bytes,

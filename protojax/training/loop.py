@@ -1,7 +1,7 @@
 """The loop: takes a group of seeds through their streams."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -35,7 +35,7 @@ class Record:
     accuracies: list[float] = dataclasses.field(default_factory=list)
     accuracy_matrix: list[list[float | None]] = dataclasses.field(default_factory=list)
     latest: Evaluation | None = None
-    diverged_at: int | None = None  # The first step, from 1, whose metrics were not finite.
+    diverged_at: int | None = None  # The first step, from 1, whose results were not finite.
 
 
 def train(
@@ -70,6 +70,7 @@ def train(
         with stopwatch("train"):
             steps = chunk.steps
             state, metrics = programs.train(state, batch, steps)
+            jax.block_until_ready(state)
             metrics = jax.device_get(metrics)
             for i, record in enumerate(records):
                 reached[i, batch.labels[i][batch.mask[i]]] = True
@@ -95,11 +96,13 @@ def train(
                 due = reached & chunk.evaluate[:, None]
                 evaluations = evaluate(programs, state, data.test, streams, due)
             for record, evaluation in zip(records, evaluations, strict=True):
-                if evaluation and not record.diverged_at:
+                if not np.isfinite(evaluation.probabilities).all():
+                    record.diverged_at = record.diverged_at or record.steps
+                if len(evaluation.labels) and not record.diverged_at:
                     _remember(record, evaluation, chunk)
                     values = {k: getattr(evaluation, k) for k in ("accuracy", "task_accuracy")}
                     report(record, chunk, "evaluate", values)
-    return state, records
+    return programs.settle(state) if programs.settle else state, records
 
 
 def _advance(record: Record, steps: int, metrics: Iterable[np.ndarray]) -> None:
@@ -113,5 +116,5 @@ def _remember(record: Record, evaluation: Evaluation, chunk: schedule.Chunk) -> 
     record.latest = evaluation
     record.accuracies.append(evaluation.accuracy)
     if chunk.ends_task:
-        row: Sequence[float | None] = evaluation.task_accuracy
+        row = evaluation.task_accuracy
         record.accuracy_matrix.append([a if j <= chunk.task else None for j, a in enumerate(row)])

@@ -43,8 +43,9 @@ class Programs(NamedTuple):
     init: Compiled  # (seed) -> state
     train: Compiled  # (state, chunk, steps) -> (state, metrics per step)
     end_task: Compiled | None  # (state, batch) -> (state, metrics)
+    settle: Compiled | None  # (state) -> state
     prepare: Compiled  # (state) -> predictor
-    classify: Compiled  # (predictor, chunk of inputs, steps) -> labels
+    classify: Compiled  # (predictor, chunk of inputs, steps) -> (labels, probabilities)
     placement: Placement
     shapes: Shapes
 
@@ -69,14 +70,16 @@ def train_chunk(
 
 def classify_chunk(
     predict: Callable[[Tree, Array], Array], predictor: Tree, chunk: Array, steps: Array
-) -> Array:
-    """The best class for each row of the first `steps` batches of a chunk."""
+) -> tuple[Array, Array]:
+    """The best class and its probability, for each row of the first `steps` batches of a chunk."""
 
-    def body(i: Array, labels: Array) -> Array:
+    def body(i: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
         scores = sharding.map_rows(predict, predictor, chunk[i])
-        return labels.at[i].set(scores.argmax(axis=1).astype(labels.dtype))
+        labels, probabilities = scores.argmax(axis=1), jax.nn.softmax(scores).max(axis=1)
+        return best[0].at[i].set(labels), best[1].at[i].set(probabilities)
 
-    return lax.fori_loop(0, max_over_seeds(steps), body, jnp.zeros(chunk.shape[:2], jnp.int32))
+    blank = jnp.zeros(chunk.shape[:2], int), jnp.zeros(chunk.shape[:2])
+    return lax.fori_loop(0, max_over_seeds(steps), body, blank)
 
 
 def build(
@@ -122,7 +125,7 @@ def _compile(
     def train(state: Tree, chunk: Batch, steps: Array) -> tuple[Tree, Metrics]:
         return train_chunk(learner.step, state, chunk, max_over_seeds(steps) if lockstep else steps)
 
-    def classify(predictor: Tree, chunk: Array, steps: Array) -> Array:
+    def classify(predictor: Tree, chunk: Array, steps: Array) -> tuple[Array, Array]:
         return classify_chunk(learner.predict, predictor, chunk, steps)
 
     shapes = Shapes(fitting(_CHUNK_STEPS, batch_size), fitting(_TEST_STEPS, _TEST_ROWS))
@@ -146,6 +149,7 @@ def _compile(
         ending = None
         if learner.end_task is not None:
             ending, _ = start(learner.end_task, state, batches(batch_size), donate=True)
+        settling = start(learner.settle, state, donate=True)[0] if learner.settle else None
         prepare, predictor = start(learner.prepare, state)
         classifying, _ = start(classify, predictor, batches(*shapes.test).inputs, number)
 
@@ -153,6 +157,7 @@ def _compile(
         init=init.result(),
         train=training.result(),
         end_task=ending.result() if ending else None,
+        settle=settling.result() if settling else None,
         prepare=prepare.result(),
         classify=classifying.result(),
         placement=placement,
@@ -169,7 +174,7 @@ def _peak_bytes(programs: Programs) -> int:
         return use.argument_size_in_bytes + results + use.temp_size_in_bytes
 
     state = programs.init.memory_analysis().output_size_in_bytes  # type: ignore[union-attr]
-    updates = [programs.init, programs.train, programs.end_task]
+    updates = [programs.init, programs.train, programs.end_task, programs.settle]
     return max(
         *(peak(program) for program in updates if program),
         *(state + peak(program) for program in (programs.prepare, programs.classify)),

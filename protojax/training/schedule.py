@@ -21,7 +21,7 @@ class Chunk(NamedTuple):
 
 def count_steps(indices: np.ndarray) -> np.ndarray:
     """How many batches of `[width, steps, rows]` are real, for each seed."""
-    return np.sum(indices[..., 0] != PADDING, axis=1, dtype=np.int32)
+    return np.count_nonzero(indices[..., 0] != PADDING, axis=1).astype(np.int32)
 
 
 def stack(parts: Sequence[np.ndarray], shape: tuple[int, int, int]) -> np.ndarray:

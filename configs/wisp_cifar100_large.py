@@ -1,0 +1,12 @@
+"""WISP on CIFAR-100 in ten tasks, with under 600 MB of state."""
+
+from ml_collections import ConfigDict
+
+from protojax.config import default
+
+
+def get_config() -> ConfigDict:
+    config = default(method="wisp", model="none", source="cifar100")
+    config.data.tasks = 10
+    config.method.second_filters = 3840
+    return config

@@ -1,0 +1,118 @@
+"""Whitened streaming prototypes.
+
+Features hold still, so prototypes never go stale: patch filters are fitted to the first images of
+the stream and then frozen. Classes are compared by their mean features under a shared covariance.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from protojax import augment, discriminant, patches, sharding
+from protojax.control import when
+from protojax.learner import Batch, Learner, Metrics, Spec, Tree, as_float
+from protojax.ranges import NonNegative, PositiveCount
+
+TRAINS_NETWORK = False
+
+_BLOCK = 100  # Samples per update of the covariance. The first block also fits the filters.
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    first_filters: PositiveCount = 128
+    second_filters: PositiveCount = 1200
+    mirror: bool = True
+    shrinkage: NonNegative = 0.1
+
+
+class State(NamedTuple):
+    layers: Tree  # Of patch filters; None for vectors.
+    moments: discriminant.Moments
+    waiting: Batch  # The block being filled. Its other rows are zero.
+    key: Array
+
+
+class Model(NamedTuple):
+    layers: Tree
+    discriminant: discriminant.Discriminant
+
+
+def make(settings: Settings, network: None, spec: Spec) -> Learner[State, Model]:
+    on_images = len(spec.input_shape) == 3
+
+    def init(key: Array) -> State:
+        layers = jax.eval_shape(fit_layers, key, nothing_waiting())
+        width = jax.eval_shape(encode, layers, spec.blank_inputs(1)).shape[1]
+        layers = jax.tree.map(jnp.zeros_like, layers)
+        return State(layers, discriminant.empty(spec.num_classes, width), nothing_waiting(), key)
+
+    def step(state: State, batch: Batch) -> tuple[State, Metrics]:
+        places = state.waiting.mask.sum() + jnp.cumsum(batch.mask) - 1
+
+        def enqueue(state: State, block: Array | int) -> State:
+            rows = jnp.where(batch.mask & (places // _BLOCK == block), places % _BLOCK, _BLOCK)
+            waiting = jax.tree.map(
+                lambda w, x: w.at[rows].set(x, mode="drop"), state.waiting, batch
+            )
+            return state._replace(waiting=waiting)
+
+        full_blocks = (places[-1] + 1) // _BLOCK
+        state = lax.fori_loop(
+            0, full_blocks, lambda i, state: enqueue(learn(state), i + 1), enqueue(state, 0)
+        )
+        return state, {}
+
+    def learn(state: State) -> State:
+        """Learns from what waits, and erases it."""
+        waiting, first = state.waiting, ~state.moments.counts.any()
+        layers = when(first, lambda _: fit_layers(state.key, waiting), state.layers)
+        features = encode(layers, waiting.inputs)
+        moments = discriminant.update(state.moments, features, waiting.labels, waiting.mask)
+        return State(layers, moments, nothing_waiting(), state.key)
+
+    def settle(state: State) -> State:
+        return when(state.waiting.mask.any(), learn, state)
+
+    def nothing_waiting() -> Batch:
+        return jax.tree.map(jnp.zeros_like, spec.blank_batch(_BLOCK))
+
+    def views(images: Array) -> Array:
+        images = as_float(images)
+        return jnp.concatenate([images, augment.mirror(images)]) if settings.mirror else images
+
+    def fit_layers(key: Array, block: Batch) -> Tree:
+        if not on_images:
+            return None
+        images, counts = views(block.inputs), (settings.first_filters, settings.second_filters)
+        return patches.fit(key, images, jnp.resize(block.mask, images.shape[:1]), counts)
+
+    def encode(layers: Tree, inputs: Array) -> Array:
+        if not on_images:
+            return as_float(inputs)
+
+        def each(layers: Tree, images: Array) -> Array:
+            def one(image: Array) -> Array:
+                return jax.vmap(patches.encode, (None, 0))(layers, views(image[None])).mean(axis=0)
+
+            # One image at a time stays in a CPU's cache; an accelerator needs them all at once.
+            return lax.platform_dependent(
+                images, cpu=lambda x: lax.map(one, x), default=jax.vmap(one)
+            )
+
+        return sharding.map_rows(each, layers, inputs)
+
+    def prepare(state: State) -> Model:
+        state = settle(state)
+        return Model(state.layers, discriminant.solve(state.moments, settings.shrinkage))
+
+    def embed(model: Model, inputs: Array) -> Array:
+        return encode(model.layers, inputs)
+
+    def predict(model: Model, inputs: Array) -> Array:
+        return discriminant.scores(model.discriminant, embed(model, inputs))
+
+    return Learner(init, step, None, prepare, embed, predict, settle)
