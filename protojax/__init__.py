@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from protojax import augment, config, gpm, losses, memory, prototypes
     from protojax.experiment import run
 
+__version__ = "0.1.0"
 __all__ = ["augment", "config", "gpm", "losses", "memory", "prototypes", "run"]
 
 _DEFINED_IN = {"run": "experiment"}

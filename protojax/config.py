@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import runpy
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -139,8 +140,7 @@ def _convert(fields: Mapping[str, Any], kind: type[T], prefix: str) -> T:
         if name not in valid:
             raise unknown("config field", prefix + name, [prefix + each for each in valid])
     try:
-        # NumPy's numbers and arrays become Python's.
-        plain = msgspec.to_builtins(fields, enc_hook=lambda value: value.tolist())
+        plain = msgspec.to_builtins(fields, enc_hook=_plain)
         return msgspec.convert(plain, kind, strict=False)
     except msgspec.ValidationError as error:
         if found := re.fullmatch(r"(.*) - at `\$\.(\w+).*", str(error)):
@@ -149,12 +149,22 @@ def _convert(fields: Mapping[str, Any], kind: type[T], prefix: str) -> T:
         raise UserError(f"Bad config: {error}.") from None
 
 
-def _run_file(name: str) -> ConfigDict:
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _run_file(name: str) -> ConfigDict | Mapping[str, Any]:
     presets = paths.presets()
     path = presets.get(name, Path(name))
     if not path.is_file():
         raise UserError(f"There is no file {name}. {unknown('preset', path.stem, presets)}")
-    namespace = runpy.run_path(str(path))
-    if "get_config" not in namespace:
-        raise UserError(f"{path} must define get_config(). The presets show how.")
-    return namespace["get_config"]()
+    try:
+        config = runpy.run_path(str(path)).get("get_config", lambda: None)()
+    except Exception as error:  # The user's own code, so any error is theirs to mend.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        cause = " ".join(str(error).split())
+        raise UserError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {cause}") from None
+    if not isinstance(config, ConfigDict | Mapping):
+        raise UserError(f"{path} must be Python with a get_config() that returns the config.")
+    return config

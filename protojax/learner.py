@@ -6,8 +6,8 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
 
 State = TypeVar("State")
 Predictor = TypeVar("Predictor")
@@ -27,7 +27,7 @@ class Spec(NamedTuple):
     """What fixes the shapes of a learner's state."""
 
     input_shape: tuple[int, ...]  # (height, width, channels) or (width,).
-    dtype: DTypeLike
+    dtype: np.dtype | type
     num_classes: int
     memory_size: int = 0
 
@@ -44,7 +44,7 @@ class Learner(NamedTuple, Generic[State, Predictor]):
     Attributes:
         init: Makes a state from a random key.
         step: Learns from one batch. Its metrics are scalars.
-        end_task: Closes a task, given the task's last batch. None for a task-free method.
+        end_task: Closes a task, given a batch of its last rows. None for a task-free method.
         prepare: Extracts what prediction needs, doing any work that is due once per model.
         embed: Maps inputs to features.
         predict: Maps inputs to a score per class, -inf for a class not yet seen.

@@ -1,10 +1,11 @@
 """The file that holds a learner: an `.npz` of its state's arrays and a JSON header."""
 
 import contextlib
+import functools
 import json
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -30,6 +31,8 @@ class Stored(NamedTuple):
 
 
 def save(path: str | Path, model: Stored) -> None:
+    """Writes the learner, after it has learned from and erased any samples that only wait."""
+    settle = _settler(model.config, model.spec)
     header = {
         "format_version": FORMAT_VERSION,
         "config": model.config.to_dict(),
@@ -38,7 +41,7 @@ def save(path: str | Path, model: Stored) -> None:
     }
     arrays: dict[str, Any] = {
         _name(where): jax.random.key_data(leaf) if _is_key(leaf) else leaf
-        for where, leaf in jax.tree.leaves_with_path(model.state)
+        for where, leaf in jax.tree.leaves_with_path(settle(model.state))
     }
     with replacing(Path(path)) as file:
         np.savez(file, header=json.dumps(header), **arrays)
@@ -48,18 +51,22 @@ def load(path: str | Path) -> Stored:
     """Opens what `save` wrote. Nothing in the file is executed."""
     try:
         with np.load(path, allow_pickle=False) as file:
-            arrays = dict(file)
-        header = json.loads(str(arrays["header"]))
+            return _read(file)
     except (OSError, EOFError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is not a whole protojax model: {error}") from None
+        raise UserError(f"Cannot open {path} as a protojax model: {error}") from None
+
+
+def _read(file: Mapping[str, np.ndarray]) -> Stored:
+    header = json.loads(str(file["header"]))
     if header["format_version"] > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has the newer format {header['format_version']}. Upgrade protojax."
-        )
+        raise ValueError(f"its format, {header['format_version']}, needs a newer protojax.")
 
     def restore(where: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
-        array = arrays[_name(where)]
-        return jax.random.wrap_key_data(array) if _is_key(like) else jnp.asarray(array)
+        stored = jnp.asarray(file[_name(where)])
+        array = jax.random.wrap_key_data(stored) if _is_key(like) else stored
+        if array.shape != like.shape:
+            raise ValueError(f"{_name(where)} has the shape {array.shape}, not {like.shape}.")
+        return array
 
     spec = Spec(**{**header["spec"], "input_shape": tuple(header["spec"]["input_shape"])})
     model = Stored(config.check(header["config"]), spec, tuple(header["class_names"]), None)
@@ -77,6 +84,12 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@functools.lru_cache(maxsize=1)  # The seeds of a run share one compilation.
+def _settler(checked: config.Checked, spec: Spec) -> Callable[[Tree], Tree]:
+    settle = checked.learner(spec).settle
+    return jax.jit(settle) if settle else lambda state: state
 
 
 def _name(where: Any) -> str:

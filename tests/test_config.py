@@ -50,6 +50,8 @@ def test_values_as_people_write_them():
         ({"method.learning_rate": -1}, "method.learning_rate=-1"),
         ({"method.learning_rate": "nan"}, "method.learning_rate='nan'"),
         ({"data.tasks": 2.5}, "data.tasks=2.5"),
+        ({"data.batch_size": 2 * 10**9}, "<= 4096"),
+        ({"data.tasks": 1j}, "data.tasks=1j"),
         ({"seeds": ()}, "seeds="),
         ({"seeds": (1, 1)}, "repeats a seed"),
         ({"model.name": "none"}, "cope trains a network"),
@@ -64,6 +66,25 @@ def test_mistakes_are_named(overrides, message):
 def test_a_mistyped_preset_gets_the_nearest_name():
     with pytest.raises(UserError, match="Did you mean 'cope_mnist'"):
         config.load("configs/cope_mnsit.py")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "from protojax.config import load\n"
+            "def get_config(): load('cope_digits').method.lerning_rate = 1",
+            "line 2.*lerning_rate.*learning_rate",
+        ),
+        ("method: {name: cope", "SyntaxError"),
+        ("def get_config(): pass", "returns the config"),
+        ("", "get_config"),
+    ],
+)
+def test_a_broken_config_file_is_named(tmp_path, text, message):
+    (tmp_path / "mine.py").write_text(text)
+    with pytest.raises(UserError, match=rf"mine\.py.*{message}"):
+        config.load(tmp_path / "mine.py")
 
 
 def test_every_field_is_documented():

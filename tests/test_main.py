@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from protojax import main, storage
-from protojax.errors import UserError
 
 
 @pytest.fixture
@@ -74,16 +73,3 @@ def test_a_diverged_seed_has_no_result(command, tmp_path):
     assert status == 1
     assert "Seed 0 diverged at step 1" in printed.out
     assert json.loads((tmp_path / "out/results.json").read_text())["final_accuracy"] == [None]
-
-
-def test_a_saved_wisp_holds_no_sample_and_a_damaged_one_is_refused(command, tmp_path):
-    filters = "--config.method.first_filters=8", "--config.method.second_filters=16"
-    assert command("--config.method.name=wisp", *filters, "--workdir=out")[0] == 0
-    path = tmp_path / "out/seed_0/model.npz"
-    model = storage.load(path)
-    assert model.state.moments.counts.sum() == 1437
-    assert not model.state.waiting.inputs.any()
-
-    path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(UserError, match="not a whole protojax model"):
-        storage.load(path)

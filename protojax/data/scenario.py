@@ -1,9 +1,10 @@
 """Scenarios: which samples a learner meets, and in what order. A plan is only indices."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 
 from protojax.data.dataset import Dataset, Split
 from protojax.errors import UserError
@@ -15,9 +16,9 @@ PADDING = -1  # An index that stands for no sample.
 @dataclasses.dataclass(frozen=True)
 class Settings:
     source: str
-    image_size: PositiveCount | None = None
+    image_size: Annotated[int, Meta(ge=1, le=1024)] | None = None
     tasks: PositiveCount = 5
-    batch_size: PositiveCount = 10
+    batch_size: Annotated[int, Meta(ge=1, le=4096)] = 10  # Losses compare all pairs of rows.
     samples_per_task: PositiveCount | tuple[PositiveCount, ...] | None = None
     test_samples_per_task: PositiveCount | None = None
     shuffle_classes: bool = False

@@ -1,6 +1,5 @@
 """Image-classification sets from TensorFlow Datasets, decoded once and then mapped from a cache."""
 
-import contextlib
 import hashlib
 import json
 import os
@@ -25,12 +24,16 @@ def load(name: str, image_size: int | None) -> Dataset:
     if not folder.is_dir():
         builder = _prepared_builder(name, data_dir)
         folder = _cache_folder(data_dir, name, image_size)  # A download changes it.
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            decoded = Path(scratch, "decoded")
-            _decode(builder, image_size, decoded)
-            with contextlib.suppress(OSError):  # Another run got there first.
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                decoded = Path(scratch, "decoded")
+                _decode(builder, image_size, decoded)
                 decoded.rename(folder)
+        except OSError as error:
+            if not folder.is_dir():  # Or another run got there first.
+                message = f"Cannot cache {name!r}: {error}. Set PROTOJAX_CACHE_DIR elsewhere."
+                raise UserError(message) from None
 
     def split(role: str) -> Split:
         inputs = np.load(folder / f"{role}_inputs.npy", mmap_mode="r")
@@ -118,7 +121,9 @@ def _decode(builder: Any, image_size: int | None, folder: Path) -> None:
     folder.mkdir()
     if not write("train", "train"):
         raise UserError(f"Some training images of {builder.name!r} have no label.")
-    any(write(split, "test") for split in ("test", "validation") if split in splits)
+    for split in ("test", "validation"):
+        if split in splits and write(split, "test"):
+            break
     (folder / "classes.json").write_text(json.dumps(builder.info.features[label_key].names))
 
 

@@ -26,7 +26,7 @@ from protojax.ranges import Count, Fraction, NonNegative, Positive
 
 _VIEWS = 4
 _HEAD = "projection_head"
-_SHORT_WARMUP = 0.6  # The share of a stage that the paper's warm-up takes.
+_MOST_WARMUP_PERCENT = 70  # Of a stage: the most that any of the paper's settings takes.
 _FIRST_STAGE_INTERVAL = 4  # Steps between passes of the averaged network while no loss needs it.
 
 
@@ -137,13 +137,12 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
             for name, x in layer_inputs(state.weights, views).items()
         }
         # A stage's length is not known in advance, so the last one stands in for it.
-        outlasted = stage.step > settings.warmup_steps
-        warmup = jnp.where(outlasted, settings.warmup_steps, _SHORT_WARMUP * stage.step)
+        warmup = jnp.minimum(settings.warmup_steps, stage.step * _MOST_WARMUP_PERCENT // 100)
         stage = Stage(
             classes=jnp.zeros_like(stage.classes),
             previous=stage.classes,
             step=jnp.zeros_like(stage.step),
-            warmup=warmup.astype(jnp.int32),
+            warmup=warmup,
         )
         rank = jnp.array([basis.rank for basis in bases.values()]).sum()
         return state._replace(bases=bases, stage=stage), {"threshold": threshold, "rank": rank}
@@ -176,9 +175,11 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         return when(needed | (state.step % interval == 0), run, (unused, state.statistics))
 
     def start_prototypes(state: State, new: Array, features: Array, views: Batch) -> State:
-        """Points new prototypes at their first features, at the length of a N(0, 1) draw."""
+        """Points new prototypes at their first features."""
         means = prototypes.class_means(features, views.labels, views.mask, spec.num_classes)
-        starts = normalize(means) * math.sqrt(means.shape[1])
+        # The prototypes' learning rate suits the length of a N(0, 1) draw.
+        length = math.sqrt(means.shape[1]) if settings.prototype_momentum is None else 1
+        starts = normalize(means) * length
         usable = new[:, None] & jnp.any(means != 0, axis=1, keepdims=True)
         weights, average = (
             each._replace(prototypes=jnp.where(usable, starts, each.prototypes))

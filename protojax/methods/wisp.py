@@ -68,7 +68,9 @@ def make(settings: Settings, network: None, spec: Spec) -> Learner[State, Model]
 
     def learn(state: State) -> State:
         """Learns from what waits, and erases it."""
-        waiting, first = state.waiting, ~state.moments.counts.any()
+        waiting = state.waiting
+        # A seed that only pads a group never learns, and must not make the group fit again.
+        first = ~state.moments.counts.any() & waiting.mask.any()
         layers = when(first, lambda _: fit_layers(state.key, waiting), state.layers)
         features = encode(layers, waiting.inputs)
         moments = discriminant.update(state.moments, features, waiting.labels, waiting.mask)

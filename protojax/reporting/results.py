@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from protojax import __version__
 from protojax.training.loop import Record
 
 FORMAT_VERSION = 1
 
-_PACKAGES = ("protojax", "jax", "jaxlib", "flax", "optax", "numpy")
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy")
 _COLUMNS = {
     "final_accuracy": "final accuracy",
     "forgetting": "forgetting",
@@ -43,7 +44,7 @@ def summarize(
     return {
         "format_version": FORMAT_VERSION,
         "config": config,
-        "versions": {"python": platform.python_version(), **versions},
+        "versions": {"python": platform.python_version(), "protojax": __version__, **versions},
         "device": device,
         "seeds": [record.seed for record in records],
         "final_accuracy": per_seed(lambda record: record.accuracies[-1]),
@@ -70,10 +71,7 @@ def table(results: dict[str, Any]) -> str:
     lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
     for seed, step in zip(results["seeds"], results["diverged_at"], strict=True):
         if step:
-            lines.append(
-                f"Seed {seed} diverged at step {step} and is left out of the mean. "
-                "Try a lower method.learning_rate."
-            )
+            lines.append(f"Seed {seed} diverged at step {step} and is left out of the mean.")
     return "\n".join(lines)
 
 

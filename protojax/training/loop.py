@@ -9,7 +9,7 @@ import numpy as np
 
 from protojax.data import pipeline
 from protojax.data.dataset import Split
-from protojax.data.scenario import Task
+from protojax.data.scenario import Task, batched
 from protojax.learner import Batch, Tree
 from protojax.training import schedule
 from protojax.training.evaluation import Evaluation, evaluate
@@ -53,6 +53,7 @@ def train(
         The final states, stacked, and a record for each seed.
     """
     width, streams = programs.placement.width, list(plans.values())
+    rows = programs.shapes.train[1]
     records = [Record(seed) for seed in plans]
     reached = np.zeros((width, data.num_classes), bool)
     chunks = schedule.chunks(streams, (width, *programs.shapes.train), evaluate_every)
@@ -80,7 +81,9 @@ def train(
                     report(record, chunk, "train", {k: float(v.mean()) for k, v in own.items()})
 
             if chunk.ends_task and programs.end_task is not None:
-                last = Batch(*(x[np.arange(width), steps - 1] for x in batch))
+                # The last whole batch's worth: a short one would say little about the task.
+                tails = [batched(each[chunk.task].train[-rows:], rows) for each in streams]
+                last = pipeline.gather(data.train, schedule.stack(tails, (width, 1, rows))[:, 0])
                 state, metrics = programs.end_task(state, last)
                 metrics = jax.device_get(metrics)
                 for i, record in enumerate(records):
@@ -102,7 +105,7 @@ def train(
                     _remember(record, evaluation, chunk)
                     values = {k: getattr(evaluation, k) for k in ("accuracy", "task_accuracy")}
                     report(record, chunk, "evaluate", values)
-    return programs.settle(state) if programs.settle else state, records
+    return state, records
 
 
 def _advance(record: Record, steps: int, metrics: Iterable[np.ndarray]) -> None:

@@ -43,7 +43,6 @@ class Programs(NamedTuple):
     init: Compiled  # (seed) -> state
     train: Compiled  # (state, chunk, steps) -> (state, metrics per step)
     end_task: Compiled | None  # (state, batch) -> (state, metrics)
-    settle: Compiled | None  # (state) -> state
     prepare: Compiled  # (state) -> predictor
     classify: Compiled  # (predictor, chunk of inputs, steps) -> (labels, probabilities)
     placement: Placement
@@ -96,7 +95,14 @@ def build(
             select over the whole state at every step.
     """
     while True:
-        programs = _compile(learner, spec, batch_size, placement, lockstep)
+        try:
+            programs = _compile(learner, spec, batch_size, placement, lockstep)
+        except jax.errors.JaxRuntimeError as error:
+            # An accelerator's compiler may itself refuse a program that will not fit.
+            if "RESOURCE_EXHAUSTED" not in str(error) or not (half := placement.narrowed(2, 1)):
+                raise
+            placement = half
+            continue
         needed, free = _peak_bytes(programs), placement.free_bytes()
         if needed <= free:
             return programs
@@ -149,7 +155,6 @@ def _compile(
         ending = None
         if learner.end_task is not None:
             ending, _ = start(learner.end_task, state, batches(batch_size), donate=True)
-        settling = start(learner.settle, state, donate=True)[0] if learner.settle else None
         prepare, predictor = start(learner.prepare, state)
         classifying, _ = start(classify, predictor, batches(*shapes.test).inputs, number)
 
@@ -157,7 +162,6 @@ def _compile(
         init=init.result(),
         train=training.result(),
         end_task=ending.result() if ending else None,
-        settle=settling.result() if settling else None,
         prepare=prepare.result(),
         classify=classifying.result(),
         placement=placement,
@@ -174,7 +178,7 @@ def _peak_bytes(programs: Programs) -> int:
         return use.argument_size_in_bytes + results + use.temp_size_in_bytes
 
     state = programs.init.memory_analysis().output_size_in_bytes  # type: ignore[union-attr]
-    updates = [programs.init, programs.train, programs.end_task, programs.settle]
+    updates = [programs.init, programs.train, programs.end_task]
     return max(
         *(peak(program) for program in updates if program),
         *(state + peak(program) for program in (programs.prepare, programs.classify)),

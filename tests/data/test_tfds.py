@@ -55,6 +55,14 @@ def test_the_cache_serves_until_the_set_changes(store):
     assert sources.load("pets", 4).train.inputs.max() == 50
 
 
+def test_an_unusable_cache_names_the_way_out(store, tmp_path, monkeypatch):
+    store(train=[0, 1])
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("PROTOJAX_CACHE_DIR", str(tmp_path / "file"))
+    with pytest.raises(UserError, match="PROTOJAX_CACHE_DIR"):
+        sources.load("pets", 4)
+
+
 def test_a_failed_download_names_the_way_out(store):
     failing = mock.patch.object(
         tfds.download.DownloadManager, "download_and_extract", side_effect=OSError("no route")

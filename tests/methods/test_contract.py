@@ -129,22 +129,24 @@ def test_it_learns_the_digits(case, tmp_path):
 
 
 @each_case
-def test_it_lowers_for_accelerators(case):
+@pytest.mark.parametrize("seeds", [1, 4])
+def test_it_lowers_for_accelerators(case, seeds):
     learner, _, spec = build(case)
-    group = placement.Placement(tuple(jax.devices()), width=4)
+    group = placement.Placement(tuple(jax.devices()[:seeds]), width=seeds)
 
     def everything(key, chunk, steps):
         state, _ = programs.train_chunk(learner.step, learner.init(key), chunk, steps)
         if learner.end_task:
             state, _ = learner.end_task(state, jax.tree.map(lambda x: x[0], chunk))
         model = learner.prepare(learner.settle(state) if learner.settle else state)
-        return learner.embed(model, chunk.inputs[0]), learner.predict(model, chunk.inputs[0])
+        labels = programs.classify_chunk(learner.predict, model, chunk.inputs, steps)
+        return learner.embed(model, chunk.inputs[0]), labels
 
-    chunk = jax.tree.map(lambda x: jnp.broadcast_to(x, (4, 2, *x.shape)), spec.blank_batch(4))
+    chunk = jax.tree.map(lambda x: jnp.broadcast_to(x, (seeds, 2, *x.shape)), spec.blank_batch(4))
     mapped = jax.jit(group.map(everything), in_shardings=group.sharding)
     for platform in ("cuda", "tpu"):
         exported = jax.export.export(mapped, platforms=[platform])(
-            jax.random.split(jax.random.key(0), 4), chunk, jnp.ones(4, int)
+            jax.random.split(jax.random.key(0), seeds), chunk, jnp.ones(seeds, int)
         )
         text = exported.mlir_module()
         assert "lapack" not in text

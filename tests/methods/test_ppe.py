@@ -52,7 +52,7 @@ def test_later_stages_move_kernels_only_outside_the_bases(learner, second_stage)
 
 
 def test_warm_up_shrinks_after_a_short_stage(learner, second_stage):
-    for steps, warm in [(6, False), (7, True)]:
+    for steps, warm in [(7, False), (8, True)]:
         _, metrics = stage(learner, second_stage, steps, (2, 3))
         assert (metrics["contrastive"] > 0) == (metrics["prototype_ce"] > 0) == warm
 
@@ -86,6 +86,12 @@ def test_where_a_prototype_is_after_one_step(settings, near):
     model = learner.prepare(state)
     mean = learner.embed(model, batch(0).inputs).mean(axis=0, keepdims=True)
     assert (cosines(mean, model.prototypes)[0, 0] > 0.9) == near
+
+
+def test_momentum_prototypes_and_their_average_have_one_scale():
+    learner = ppe(prototype_momentum=0.9)
+    state, _ = stage(learner, learner.init(jax.random.key(0)), 1, (0,))
+    assert np.linalg.norm(state.average.prototypes[0]) == pytest.approx(1, abs=0.01)
 
 
 def test_the_prototype_rate_is_halved_after_the_given_steps(learner):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from protojax import discriminant
+from protojax import discriminant, patches
 from protojax.learner import Batch, Spec
 from protojax.methods import wisp
 
@@ -120,6 +120,23 @@ def test_settling_erases_the_samples_and_keeps_the_model(on_digits, digits, samp
     assert settled.moments.counts.sum() == samples
     before, after = (scores(on_digits, s, digits.test.inputs) for s in (state, settled))
     assert_allclose(after, before, atol=0.02)
+
+
+def test_a_seed_that_pads_a_group_causes_no_second_fit(monkeypatch):
+    fits, fit_filters = [], patches.fit
+
+    def counted(*args):
+        jax.debug.callback(lambda: fits.append(1))
+        return fit_filters(*args)
+
+    monkeypatch.setattr(patches, "fit", counted)
+    x, y = np.ones((2, 300, 4, 4, 1), np.uint8), np.zeros((2, 300), np.int32)
+    learner = make(x[0], 1, first_filters=2, second_filters=2)
+    states = jax.vmap(learner.init)(jax.random.split(jax.random.key(0)))
+    states, _ = jax.vmap(learner.step)(states, Batch(x, y, np.repeat([[True], [False]], 300, 1)))
+    jax.effects_barrier()
+    assert states.moments.counts.tolist() == [[300], [0]]
+    assert len(fits) == 1
 
 
 def test_units_constants_and_copies_of_columns_do_not_matter():

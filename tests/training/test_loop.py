@@ -37,7 +37,7 @@ def expected_state(seed, plan):
     checksum, calls = seed, 0
     for task in plan:
         batches = scenario.batched(task.train, 2)
-        for batch in (*batches, batches[-1]):
+        for batch in (*batches, task.train[-2:]):
             checksum, calls = (31 * checksum + int(batch[batch >= 0].sum())) % 2**32, calls + 1
     return [checksum, calls]
 
@@ -97,6 +97,19 @@ def test_seeds_that_do_not_fit_together_run_in_smaller_groups():
     assert 2 < build(200_000) < 64
     with pytest.raises(UserError, match="memory_size"):
         build(1000)
+
+
+def test_a_group_that_the_compiler_refuses_is_halved():
+    compile_for = programs._compile
+
+    def refusing(learner, spec, rows, where, lockstep):
+        if where.width > 20:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
+        return compile_for(learner, spec, rows, where, lockstep)
+
+    with mock.patch.object(programs, "_compile", refusing):
+        widest = placement.Placement(tuple(jax.devices()), 64)
+        assert programs.build(CHECKSUM, SPEC, 2, widest, lockstep=True).placement.width == 16
 
 
 def test_the_training_core_imports_without_tensorflow(python):
