@@ -33,8 +33,8 @@ _BETWEEN_GRID, _BETWEEN_BLUR = 8, 0.4
 
 
 class Layer(NamedTuple):
-    mean: Array  # [patch size]
-    whitening: Array  # [patch size, components]
+    whitening: Array  # [patch size, components]. It also removes a patch's own mean.
+    offset: Array  # [components]: the mean patch, whitened.
     filters: Array  # [components, filters]
 
 
@@ -55,17 +55,16 @@ def encode(layers: tuple[Layer, Layer], image: Array) -> Array:
 
 
 def _respond(layer: Layer, image: Array, design: Design) -> Array:
-    whitened = dot(_patches(image, design.patch) - layer.mean, layer.whitening)
+    whitened = dot(_patches(image, design.patch), layer.whitening) - layer.offset
     return jax.nn.relu(dot(_even_contrast(whitened), layer.filters) - design.threshold)
 
 
 def _patches(image: Array, size: int) -> Array:
-    """Every patch less its own mean, as `[height, width, patch size]`."""
+    """Every patch, as `[height, width, patch size]`."""
     rows, columns = min(size, image.shape[0]), min(size, image.shape[1])
     height, width = image.shape[0] - rows + 1, image.shape[1] - columns + 1
     taps = [image[i : i + height, j : j + width] for i in range(rows) for j in range(columns)]
-    patches = jnp.concatenate(taps, axis=-1)
-    return patches - patches.mean(axis=-1, keepdims=True)
+    return jnp.concatenate(taps, axis=-1)
 
 
 def _even_contrast(patches: Array) -> Array:
@@ -101,6 +100,7 @@ def _fit_layer(key: Array, images: Array, mask: Array, design: Design, count: in
     patches = lax.map(draw, (jax.random.split(draw_key, len(images)), images))
     real = jnp.repeat(mask, patches.shape[1])[:, None]
     patches = lax.collapse(patches, 0, 2)
+    patches -= patches.mean(axis=1, keepdims=True)
     mean = patches.mean(axis=0, where=real)
     patches = jnp.where(real, patches - mean, 0)
 
@@ -108,9 +108,9 @@ def _fit_layer(key: Array, images: Array, mask: Array, design: Design, count: in
     damped = variances + jnp.maximum(design.damping * variances.mean(), 1e-8)
     axes, variances, damped = (x[..., -_MOST_COMPONENTS:] for x in (axes, variances, damped))
     whitening = axes * lax.rsqrt(damped * jnp.maximum(jnp.mean(variances / damped), 1e-2))
-    return Layer(
-        mean, whitening, _kmeans(start_key, _even_contrast(dot(patches, whitening)), count)
-    )
+    whitening -= whitening.mean(axis=0)
+    filters = _kmeans(start_key, _even_contrast(dot(patches, whitening)), count)
+    return Layer(whitening, dot(mean, whitening), filters)
 
 
 def _kmeans(key: Array, points: Array, count: int) -> Array:

@@ -98,7 +98,8 @@ def make(settings: Settings, network: None, spec: Spec) -> Learner[State, Model]
 
         def each(layers: Tree, images: Array) -> Array:
             def one(image: Array) -> Array:
-                return jax.vmap(patches.encode, (None, 0))(layers, views(image[None])).mean(axis=0)
+                encoded = [patches.encode(layers, view) for view in views(image[None])]
+                return jnp.stack(encoded).mean(axis=0)
 
             # One image at a time stays in a CPU's cache; an accelerator needs them all at once.
             return lax.platform_dependent(

@@ -82,3 +82,10 @@ def test_the_pipeline_keeps_the_order_and_a_short_last_batch():
     batches = list(pipeline.prefetched(TRAIN, scenario.batched(indices, 8)))
     assert [batch.mask.sum() for batch in batches] == [8] * 11 + [2]
     assert np.concatenate([b.inputs[b.mask, 0] for b in batches]).tolist() == indices.tolist()
+
+
+def test_tensorflow_is_told_to_be_quiet_although_jax_came_first(python):
+    code = "import os, jax, protojax.data.tensorflow as t; t.load(); print(os.getenv(%r))"
+    done = python("-c", code % "TF_CPP_MIN_LOG_LEVEL", TF_CPP_MIN_LOG_LEVEL="1")
+    assert done.stdout == "3\n"
+    assert not done.stderr
