@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -56,8 +57,10 @@ def _prepared_builder(name: str, data_dir: Path) -> Any:
     tensorflow.load()
     import tensorflow_datasets as tfds
 
-    # Otherwise TFDS asks its bucket for metadata, and offline it retries for minutes.
+    # Offline, TFDS would retry for minutes: first its bucket of metadata, then the download.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    tfds.core.download.downloader.MAX_RETRIES = 0
+    tfds.display_progress_bar(sys.stderr.isatty())
     try:
         builder = tfds.builder(name, data_dir=data_dir)
     except Exception as error:  # TFDS raises many kinds, each with pages of text.

@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 from unittest import mock
 
@@ -63,12 +64,17 @@ def test_an_unusable_cache_names_the_way_out(store, tmp_path, monkeypatch):
         sources.load("pets", 4)
 
 
-def test_a_failed_download_names_the_way_out(store):
-    failing = mock.patch.object(
-        tfds.download.DownloadManager, "download_and_extract", side_effect=OSError("no route")
-    )
-    with failing, pytest.raises(UserError, match=r"(?s)no route.*TFDS_DATA_DIR"):
-        sources.load("kmnist")
+def test_a_failed_download_is_one_message_that_names_the_way_out(python, tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        offline = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "", "NO_PROXY": ""}
+        flags = "-m", "protojax.main", "--config=cope_cifar10"
+        done = python(*flags, TFDS_DATA_DIR=str(tmp_path), **offline)
+    assert done.returncode == 2
+    cause, way_out = done.stderr.splitlines()
+    assert cause.startswith("protojax: Could not download 'cifar10'")
+    assert "TFDS_DATA_DIR" in way_out
 
 
 @pytest.mark.parametrize(
