@@ -56,10 +56,11 @@ def _cache_folder(data_dir: Path, name: str, image_size: int | None) -> Path:
 def _prepared_builder(name: str, data_dir: Path) -> Any:
     tensorflow.load()
     import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.download import downloader
 
     # Offline, TFDS would retry for minutes: first its bucket of metadata, then the download.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
-    tfds.core.download.downloader.MAX_RETRIES = 0
+    downloader.MAX_RETRIES = 0
     tfds.display_progress_bar(sys.stderr.isatty())
     try:
         builder = tfds.builder(name, data_dir=data_dir)
