@@ -4,13 +4,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from protojax import augment, config, gpm, losses, memory, prototypes
+    from protojax import augment, config, gpm, losses, memory, methods, models, prototypes, testing
+    from protojax.estimator import OnlineClassifier
     from protojax.experiment import run
 
 __version__ = "0.1.0"
-__all__ = ["augment", "config", "gpm", "losses", "memory", "prototypes", "run"]
+__all__ = [
+    "OnlineClassifier",
+    "augment",
+    "config",
+    "gpm",
+    "losses",
+    "memory",
+    "methods",
+    "models",
+    "prototypes",
+    "run",
+    "testing",
+]
 
-_DEFINED_IN = {"run": "experiment"}
+_DEFINED_IN = {"OnlineClassifier": "estimator", "run": "experiment"}
 
 
 def __getattr__(name: str) -> Any:

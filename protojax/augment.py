@@ -4,6 +4,8 @@ Each row draws from its own key, so its view does not depend on how many rows fo
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +16,25 @@ _CROP_ATTEMPTS = 10
 
 
 def view(key: Array, inputs: Array) -> Array:
-    """PPE's augmentation: grayscale at random and a resized crop. Vectors get dropout instead."""
+    """PPE's augmentation: grayscale at random and a resized crop."""
+    return each_row(key, inputs, grayscale, resized_crop)
+
+
+def strong_view(key: Array, inputs: Array) -> Array:
+    """SimCLR's, for pixels from 0 to 1: a resized crop, a flip, colour jitter and grayscale."""
+    return each_row(key, inputs, partial(resized_crop, least_area=0.2), flip, jitter, grayscale)
+
+
+def each_row(key: Array, inputs: Array, *changes: Callable[[Array, Array], Array]) -> Array:
+    """Applies the changes in turn to each image. Vectors get dropout instead."""
 
     def one(row: Array, x: Array) -> Array:
-        first, second = jax.random.split(jax.random.fold_in(key, row))
-        return resized_crop(second, grayscale(first, x)) if x.ndim == 3 else dropout(first, x)
+        keys = jax.random.split(jax.random.fold_in(key, row), len(changes))
+        if x.ndim != 3:
+            return dropout(keys[0], x)
+        for own_key, change in zip(keys, changes, strict=True):
+            x = change(own_key, x)
+        return x
 
     return jax.vmap(one)(jnp.arange(len(inputs)), inputs)
 
@@ -28,12 +44,38 @@ def mirror(inputs: Array) -> Array:
     return inputs[:, :, ::-1] if inputs.ndim == 4 else inputs
 
 
-def grayscale(key: Array, image: Array, probability: float = 0.2) -> Array:
-    """Removes the colour of one RGB image with the given probability."""
+def flip(key: Array, image: Array) -> Array:
+    return jnp.where(jax.random.bernoulli(key), image[:, ::-1], image)
+
+
+def gray(image: Array) -> Array:
+    """The luma of an RGB image. Other images stay as they are."""
     if image.shape[-1] != len(_LUMA):
         return image
-    gray = jnp.sum(image * jnp.array(_LUMA, image.dtype), axis=-1, keepdims=True)
-    return jnp.where(jax.random.bernoulli(key, probability), gray, image)
+    return jnp.sum(image * jnp.array(_LUMA, image.dtype), axis=-1, keepdims=True)
+
+
+def grayscale(key: Array, image: Array, probability: float = 0.2) -> Array:
+    return jnp.where(jax.random.bernoulli(key, probability), gray(image), image)
+
+
+def blend(base: Array | float, image: Array, share: Array | float) -> Array:
+    """Moves from `base` to `image`, or past it for a share above 1."""
+    return jnp.clip(base + share * (image - base), 0, 1)
+
+
+def jitter(key: Array, image: Array, probability: float = 0.8) -> Array:
+    """Changes brightness, contrast and saturation by up to 40%, and hue by a tenth of a turn."""
+    draws = jax.random.uniform(key, (5,), image.dtype)
+    brightness, contrast, saturation = 0.6 + 0.8 * draws[:3]
+    x = blend(0, image, brightness)
+    x = blend(gray(x).mean(), x, contrast)
+    x = blend(gray(x), x, saturation)
+    if image.shape[-1] == len(_LUMA):  # A rotation about the gray axis.
+        angle, level = 0.4 * math.pi * (draws[3] - 0.5), x.mean(axis=-1, keepdims=True)
+        across = (jnp.roll(x, 1, -1) - jnp.roll(x, -1, -1)) / math.sqrt(3)
+        x = jnp.clip(level + jnp.cos(angle) * (x - level) + jnp.sin(angle) * across, 0, 1)
+    return jnp.where(draws[4] < probability, x, image)
 
 
 def resized_crop(

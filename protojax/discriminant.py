@@ -21,6 +21,8 @@ _LEAST_STRIP = 64
 _LEAST_RIDGE = 1e-4
 _LEAST_RIDGE_PER_FEATURE = 1e-6
 
+_MOST_DRIFT = 0.2
+
 
 class Moments(NamedTuple):
     counts: Array  # [classes]
@@ -35,6 +37,28 @@ class Discriminant(NamedTuple):
     bias: Array  # [classes]: -inf for a class not yet seen.
 
 
+class Inverse(NamedTuple):
+    """Moments in a form that takes a row, and solves again, in width² operations for each class."""
+
+    moments: Moments  # Without their scatter.
+    diagonal: Array  # [width]: of the scatter.
+    penalty: Array  # [width]: what was added to that diagonal before inverting.
+    matrix: Array  # [width, width]
+    solution: Array  # [width, classes]
+
+
+class _System(NamedTuple):
+    samples: Array
+    centre: Array  # [width]
+    means: Array  # [classes, width], less the centre.
+    variances: Array  # [width]
+    ridge: Array  # The share by which each variance is raised.
+
+    @property
+    def penalty(self) -> Array:
+        return self.ridge * self.samples * self.variances
+
+
 def empty(num_classes: int, width: int) -> Moments:
     strips = np.clip(width // _LEAST_STRIP, 1, _MOST_STRIPS)
     edges = np.linspace(0, width, strips + 1).astype(int)
@@ -47,7 +71,84 @@ def empty(num_classes: int, width: int) -> Moments:
 
 
 def update(moments: Moments, features: Array, labels: Array, mask: Array) -> Moments:
-    """Adds the rows in `mask`, by the pairwise rule of Chan et al. At least one must be set."""
+    """Adds the rows in `mask`. At least one must be set."""
+    moments, spread = _merge(moments, features, labels, mask)
+
+    def grow(strip: Array) -> Array:
+        rows, end = strip.shape
+        return strip + dot(spread[:, end - rows : end].T, spread[:, :end])
+
+    return moments._replace(scatter=tuple(map(grow, moments.scatter)))
+
+
+def remove(moments: Moments, label: Array) -> Moments:
+    """Drops a class. The covariance stays as it is, since that class's part of it is unknown."""
+    counts = moments.counts.at[label].set(0)
+    scatter = tuple(
+        strip * (counts.sum() / jnp.maximum(moments.counts.sum(), 1)) for strip in moments.scatter
+    )
+    return Moments(counts, moments.origin, moments.means.at[label].set(0), scatter)
+
+
+def solve(moments: Moments, shrinkage: float) -> Discriminant:
+    """The linear discriminant with equal priors, scaled so that its softmax is about calibrated.
+
+    Each feature's variance is raised by the share `shrinkage * width / samples`, so the units of
+    the features do not matter.
+    """
+    system = _system(moments, _diagonal(moments), shrinkage)
+    return _calibrated(moments, system, _divide(moments, system, system.means.T))
+
+
+def scores(discriminant: Discriminant, features: Array) -> Array:
+    return dot(features - discriminant.origin, discriminant.weights) + discriminant.bias
+
+
+def invert(moments: Moments, shrinkage: float) -> Inverse:
+    diagonal = _diagonal(moments)
+    system = _system(moments, diagonal, shrinkage)
+    matrix = _divide(moments, system, jnp.eye(len(diagonal), dtype="f")) / system.samples
+    solution = dot(matrix, system.means.T)
+    return Inverse(moments._replace(scatter=()), diagonal, system.penalty, matrix, solution)
+
+
+def update_inverse(inverse: Inverse, features: Array, label: Array) -> Inverse:
+    """Adds one row, by the Sherman-Morrison formula."""
+    moments, (spread,) = _merge(inverse.moments, features[None], label[None], jnp.ones(1, bool))
+    image = dot(inverse.matrix, spread)
+    image *= lax.rsqrt(1 + jnp.maximum(dot(spread, image), 0))
+    matrix = inverse.matrix - jnp.outer(image, image)
+    return inverse._replace(moments=moments, diagonal=inverse.diagonal + spread**2, matrix=matrix)
+
+
+def has_drifted(inverse: Inverse, shrinkage: float) -> Array:
+    """Whether the penalty that the rows now call for is too far from the one that was inverted."""
+    penalty = _system(inverse.moments, inverse.diagonal, shrinkage).penalty
+    return jnp.any(jnp.abs(penalty - inverse.penalty) > _MOST_DRIFT * inverse.penalty)
+
+
+def solve_by_inverse(inverse: Inverse, shrinkage: float) -> tuple[Discriminant, Inverse]:
+    """What `solve` gives, by iterating from the last solution to allow for the penalty's drift."""
+    system, solution = _system(inverse.moments, inverse.diagonal, shrinkage), inverse.solution
+    drift = (system.penalty - inverse.penalty)[:, None]
+    for _ in range(2):
+        solution = dot(inverse.matrix, system.means.T - drift * solution)
+    discriminant = _calibrated(inverse.moments, system, system.samples * solution)
+    return discriminant, inverse._replace(solution=solution)
+
+
+def distances(inverse: Inverse, features: Array) -> Array:
+    """The Mahalanobis distance to the nearest class mean, over the root of the width."""
+    system = _system(inverse.moments, inverse.diagonal, 0.0)
+    features -= system.centre
+    lengths = jnp.sum(system.means.T * inverse.solution, axis=0)
+    gaps = jnp.where(inverse.moments.counts, lengths - 2 * dot(features, inverse.solution), jnp.inf)
+    squares = jnp.sum(features * dot(features, inverse.matrix), axis=1) + gaps.min(axis=1)
+    return jnp.sqrt(jnp.maximum(squares, 0) * system.samples / features.shape[1])
+
+
+def _merge(moments: Moments, features: Array, labels: Array, mask: Array) -> tuple[Moments, Array]:
+    """New counts and means, and rows whose products the scatter grows by (after Chan et al.)."""
     real = mask[:, None]
     origin = jnp.where(moments.counts.any(), moments.origin, features.mean(axis=0, where=real))
     features = jnp.where(real, features - origin, 0)
@@ -61,63 +162,62 @@ def update(moments: Moments, features: Array, labels: Array, mask: Array) -> Mom
     # One product then yields both the new rows' scatter and the term for the shift of the means.
     spread = jnp.where(real, features - new_means + jnp.sqrt(before / (before + added)) * shifts, 0)
 
-    def grow(strip: Array) -> Array:
-        rows, end = strip.shape
-        return strip + dot(spread[:, end - rows : end].T, spread[:, :end])
-
     classes = jnp.where(mask, labels, len(moments.counts))
     means = old_means + added / (before + added) * shifts
-    return Moments(
+    return moments._replace(
         counts=moments.counts.at[labels].add(mask),
         origin=origin,
         means=moments.means.at[classes].set(means, mode="drop"),
-        scatter=tuple(map(grow, moments.scatter)),
-    )
+    ), spread
 
 
-def solve(moments: Moments, shrinkage: float) -> Discriminant:
-    """The linear discriminant with equal priors, scaled so that its softmax is about calibrated.
+def _diagonal(moments: Moments) -> Array:
+    return jnp.concatenate([jnp.diagonal(s, s.shape[1] - len(s)) for s in moments.scatter])
 
-    Each feature's variance is raised by the share `shrinkage * width / samples`, so the units of
-    the features do not matter.
-    """
-    width, seen = len(moments.origin), moments.counts > 0
-    counts = moments.counts.astype(jnp.float32)
-    samples, classes = jnp.maximum(counts.sum(), 1), jnp.maximum(seen.sum(), 1)
-    shares = counts / samples
-    centre = dot(shares, moments.means)
-    means = jnp.where(seen[:, None], moments.means - centre, 0)
+
+def _system(moments: Moments, diagonal: Array, shrinkage: float) -> _System:
+    width, counts = len(moments.origin), moments.counts.astype(jnp.float32)
+    samples = jnp.maximum(counts.sum(), 1)
+    centre = dot(counts / samples, moments.means)
+    means = jnp.where(counts[:, None] > 0, moments.means - centre, 0)
 
     # The spread of the means stands in for that within classes until there is some.
-    within = jnp.concatenate([jnp.diagonal(s, s.shape[1] - len(s)) for s in moments.scatter])
-    variances = (within + dot(shares, means**2)) / samples
+    variances = (diagonal + dot(counts / samples, means**2)) / samples
     resolution = 8 * jnp.finfo(jnp.float32).eps * jnp.abs(moments.origin)
-    scales = jnp.where(variances > resolution**2, lax.rsqrt(variances), 0)  # Constants drop out.
-
-    lower = jnp.vstack([jnp.pad(s, ((0, 0), (0, width - s.shape[1]))) for s in moments.scatter])
+    variances = jnp.where(variances > resolution**2, variances, 0)  # Constants drop out.
     least_ridge = max(_LEAST_RIDGE, _LEAST_RIDGE_PER_FEATURE * width)
     ridge = jnp.maximum(shrinkage * width / samples, least_ridge)
-    correlation = lower * (scales / samples)[:, None] * scales + ridge * jnp.eye(width, dtype="f")
+    return _System(samples, moments.origin + centre, means, variances, ridge)
+
+
+def _divide(moments: Moments, system: _System, columns: Array) -> Array:
+    """The inverse of the regularised covariance, times `columns`."""
+    width = len(moments.origin)
+    scales = jnp.where(system.variances > 0, lax.rsqrt(system.variances), 0)[:, None]
+    lower = jnp.vstack([jnp.pad(s, ((0, 0), (0, width - s.shape[1]))) for s in moments.scatter])
+    ridge = system.ridge * jnp.eye(width, dtype="f")
+    correlation = lower * (scales / system.samples) * scales.T + ridge
     factor = lax.linalg.cholesky(correlation, symmetrize_input=False)
-    weights = scales[:, None] * cho_solve((factor, True), (means * scales).T)
-    lengths = jnp.sum(means.T * weights, axis=0)  # Squared, after whitening.
+    return scales * cho_solve((factor, True), columns * scales)
+
+
+def _calibrated(moments: Moments, system: _System, weights: Array) -> Discriminant:
+    width, seen, samples = len(moments.origin), moments.counts > 0, system.samples
+    counts, classes = moments.counts.astype(jnp.float32), jnp.maximum(seen.sum(), 1)
+    lengths = jnp.sum(system.means.T * weights, axis=0)  # Squared, after whitening.
 
     # Noise carries the mean of a few samples so far out that no input is ever nearest to it.
     # Draw such a mean back in, to about the length that an average class has.
-    typical = dot(shares, lengths)
+    typical = dot(counts / samples, lengths)
     noise = width * (1 / jnp.maximum(counts, 1) - classes / samples)
     kept = jnp.where(noise > 0, jnp.sqrt(typical / (typical + noise)), 1)
 
     temperature = _temperature(samples, classes, width)
     return Discriminant(
-        origin=moments.origin + centre,
+        origin=system.centre,
         weights=weights * kept / temperature,
         bias=jnp.where(seen, -0.5 * kept**2 * lengths / temperature, -jnp.inf),
     )
-
-
-def scores(discriminant: Discriminant, features: Array) -> Array:
-    return dot(features - discriminant.origin, discriminant.weights) + discriminant.bias
 
 
 def _temperature(samples: Array, classes: Array, width: int) -> Array:

@@ -2,23 +2,33 @@
 
 import contextlib
 import json
-import math
+import operator
+import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
-from protojax import storage
+from protojax import provenance, setting, storage
 from protojax.config import check
-from protojax.data import scenario, sources
+from protojax.data import scenario
+from protojax.data.dataset import read_rows
 from protojax.errors import UserError
-from protojax.learner import Spec, Tree, tree_bytes
+from protojax.learner import tree_bytes
+from protojax.methods import METHODS
 from protojax.reporting import results
 from protojax.reporting.progress import Progress
-from protojax.reporting.workdir import Workdir
-from protojax.training import loop, placement, programs
+from protojax.reporting.workdir import Workdir, claim
+from protojax.setting import Setting
+from protojax.training import checkpoints, loop, placement, programs
+from protojax.training.pacing import Pacer
 from protojax.training.stopwatch import Stopwatch
+
+# A signal waits for the end of a chunk, so slow steps go in short ones.
+_CHUNK_STEPS, _CONVOLUTIONAL_CHUNK_STEPS = 100, 20
 
 
 def run(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, Any]:
@@ -26,73 +36,112 @@ def run(config: ConfigDict, workdir: str | Path | None = None) -> dict[str, Any]
 
     Args:
         config: From `protojax.config.load`, or a config file's `get_config()`.
-        workdir: Where the files go. By default, a new folder under `runs/`.
+        workdir: Where the files go; by default, a new folder under `runs/`. If it holds a part of
+            the same run, only the rest is done.
 
     Raises:
         UserError: If the config, the data or the workdir will not do.
     """
     stopwatch, checked = Stopwatch(), check(config)
-    seeds, stream = checked.run.seeds, checked.data
-    Workdir.check_unused(workdir)
-
-    with stopwatch("load"):
-        dataset = sources.load(stream.source, stream.image_size)
-        plans = {seed: scenario.plan(dataset, stream, seed) for seed in seeds}
-    inputs, num_classes = dataset.train.inputs, len(dataset.class_names)
-    data = loop.Data(dataset.train, scenario.test_split(dataset, stream), num_classes)
-    spec = Spec(inputs.shape[1:], inputs.dtype, num_classes, checked.run.memory_size)
-    learner = checked.learner(spec)
-    if learner.end_task is not None and not stream.has_task_ends:
-        raise UserError(
-            f"{checked.method.name} must be told where tasks end, and this stream has no such "
-            "points. Unset data.blend and data.iid, or choose a task-free method such as cope."
+    with claim(workdir, f"{checked.method.name}_{Path(checked.data.source).stem}") as path:
+        with stopwatch("load"):
+            loaded = setting.load(checked)
+        folder = Workdir(path, provenance.describe(loaded.config, loaded.dataset.fingerprint))
+        if pending := folder.enrol(checked.run.seeds):
+            _train(loaded, pending, folder, stopwatch)
+        manifest = folder.manifest
+        summary = results.summarize(
+            sorted(manifest.finished, key=lambda record: manifest.seeds.index(record.seed)),
+            config=json.loads(json.dumps({**loaded.config.to_dict(), "seeds": manifest.seeds})),
+            tested_on=loaded.tested_on,
+            class_names=loaded.dataset.class_names,
+            versions=manifest.versions,
+            device=manifest.device,
+            state_bytes=manifest.state_bytes,
+            seconds=manifest.seconds,
         )
+        folder.save_results(summary)
+    print(f"{results.table(summary)}\nThe run's files are in {path}")
+    return summary
 
-    task_steps = [
-        tuple(math.ceil(len(task.train) / stream.batch_size) for task in plan)
-        for plan in plans.values()
-    ]
+
+def _train(loaded: Setting, seeds: list[int], folder: Workdir, stopwatch: Stopwatch) -> None:
+    """Takes the seeds to their end in groups, beginning with any that has a checkpoint."""
+    config, spec, manifest = loaded.config, loaded.spec, folder.manifest
+    pacer = Pacer(f"To go on, run the same command with --workdir={shlex.quote(str(folder.path))}")
+    with stopwatch("load"):
+        plans = {seed: loaded.plan(seed) for seed in seeds}
+        checkpoint = folder.checkpoint()
+        checkpoints.checkpointer()  # Its import is part of start-up, not of the first checkpoint.
+    taken = {each.seed: each.steps for each in checkpoint.header.records} if checkpoint else {}
+    task_steps = [loaded.task_steps(plan) for plan in plans.values()]
     with stopwatch("compile"):
-        widest = placement.choose(len(seeds), splits_rows=checked.splits_rows(spec))
+        # Chosen for all of the run's seeds, since another placement would round differently.
+        slow = config.is_convolutional(spec)
+        widest = placement.choose(len(manifest.seeds), splits_rows=slow).holding(len(taken))
+        chunk = _CONVOLUTIONAL_CHUNK_STEPS if slow else _CHUNK_STEPS, config.data.batch_size
         lockstep = len(set(task_steps)) == 1
-        compiled = programs.build(learner, spec, stream.batch_size, widest, lockstep=lockstep)
-    folder = Workdir.create(workdir, f"{checked.method.name}_{stream.source}")
+        compiled = programs.build(loaded.learner, spec, chunk, widest, lockstep=lockstep)
+    width, devices = compiled.placement.width, compiled.placement.devices
+    if len(taken) > width:
+        raise UserError(
+            f"The {len(taken)} seeds of the checkpoint no longer fit in memory together."
+        )
+    with stopwatch("load"):
+        data = loaded.data([task for plan in plans.values() for task in plan])
+
+    stopwatch.add(checkpoint.header.seconds if checkpoint else manifest.seconds)
+    manifest.device, manifest.versions = (
+        f"{len(devices)} x {devices[0].device_kind}",
+        results.versions(),
+    )
+    manifest.state_bytes = tree_bytes(compiled.init.out_info) // width
+    folder.begin(checkpoint)
+    if METHODS[config.method.name].exemplars and not spec.memory_size:
+        print(f"memory_size is 0, so {config.method.name} replays nothing.", file=sys.stderr)
+
+    def latest_inputs(record: loop.Record, count: int) -> np.ndarray:
+        rows = scenario.consumed(plans[record.seed], config.data.batch_size, record.steps)
+        return read_rows(data.train.inputs, rows[len(rows) - count :])
 
     def log(event: loop.Event) -> None:
         folder.log(event)
         progress.update(event)
 
-    def run_group(group: tuple[int, ...]) -> list[loop.Record]:
-        states, records = loop.train(
+    def pause(position: loop.Position, ends_task: bool) -> None:
+        pacer.pause(
+            lambda: folder.save_checkpoint(position, stopwatch.seconds()), ends_task=ends_task
+        )
+
+    def finish(position: loop.Position) -> None:
+        every = config.run.evaluate_every
+        states, evaluations = loop.train(
             compiled,
             data,
-            {seed: plans[seed] for seed in group},
-            evaluate_every=checked.run.evaluate_every,
+            plans,
+            position,
+            evaluate_every=every,
             log=log,
+            pause=pause,
             stopwatch=stopwatch,
         )
         states = jax.device_get(states)
-        for i, record in enumerate(records):
-            if record.latest and not record.diverged_at:
-                model = storage.Stored(checked, spec, dataset.class_names, _one_seed(states, i))
-                folder.save_seed(record.seed, model, record.latest)
-        return records
+        for i, record in enumerate(position.records):
+            if not record.diverged_at:
+                state, names = (
+                    jax.tree.map(operator.itemgetter(i), states),
+                    loaded.dataset.class_names,
+                )
+                model = storage.Stored(config, spec, names, state, loaded.image_shape)
+                folder.save_seed(record.seed, model, evaluations[i])
+        folder.finish_group(position.records, stopwatch.seconds())
 
-    width, devices = compiled.placement.width, compiled.placement.devices
-    with contextlib.closing(Progress(sum(map(sum, task_steps)))) as progress:
-        groups = [run_group(seeds[start : start + width]) for start in range(0, len(seeds), width)]
-
-    summary = results.summarize(
-        [record for group in groups for record in group],
-        config=json.loads(json.dumps(checked.to_dict())),  # Lists for tuples, as in the file.
-        device=f"{len(devices)} x {devices[0].device_kind}",
-        state_bytes=tree_bytes(compiled.init.out_info) // width,
-        seconds=stopwatch.seconds(),
-    )
-    folder.save_results(summary)
-    print(f"{results.table(summary)}\nThe run's files are in {folder.path}")
-    return summary
-
-
-def _one_seed(states: Tree, position: int) -> Tree:
-    return jax.tree.map(lambda x: x[position], states)
+    progress = Progress(sum(map(sum, task_steps)) - sum(taken.values()), taken)
+    with contextlib.closing(progress), pacer.deferring_signals():
+        if checkpoint:
+            where = ", ".join(f"seed {seed} at step {steps}" for seed, steps in taken.items())
+            print(f"Resuming {where}.", file=sys.stderr)
+            finish(checkpoint.position(compiled.init.out_info, compiled.placement, latest_inputs))
+        fresh = [seed for seed in seeds if seed not in taken]
+        for start in range(0, len(fresh), width):
+            finish(loop.start(compiled, fresh[start : start + width]))

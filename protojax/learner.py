@@ -23,6 +23,17 @@ class Batch(NamedTuple):
     mask: Array  # [rows]: bool, with at least one row set.
 
 
+class Waiting(NamedTuple):
+    """The stream's latest rows, in order, in a state that has not yet learned from them.
+
+    No file holds them: a saved model settles first, and a resumed run reads them again.
+    """
+
+    inputs: Array  # Zero outside `mask`, which is set from the first row on.
+    labels: Array
+    mask: Array
+
+
 class Spec(NamedTuple):
     """What fixes the shapes of a learner's state."""
 
@@ -30,6 +41,7 @@ class Spec(NamedTuple):
     dtype: np.dtype | type
     num_classes: int
     memory_size: int = 0
+    num_tasks: int = 1
 
     def blank_inputs(self, rows: int) -> Array:
         return jnp.zeros((rows, *self.input_shape), self.dtype)
@@ -50,6 +62,10 @@ class Learner(NamedTuple, Generic[State, Predictor]):
         predict: Maps inputs to a score per class, -inf for a class not yet seen.
         settle: Learns from the samples that only wait in the state, and erases them. It runs
             before a state is saved. None if nothing ever waits.
+        forget: Frees a class's place in the state, and erases its prototype and exemplars.
+        refresh: A cheaper `prepare`, given a predictor from a few rows earlier.
+        novelty: Maps inputs to how unlike every class they are. Its predictor comes from
+            `refresh`, if there is one. None stands for the negative of the best score.
     """
 
     init: Callable[[Array], State]
@@ -59,6 +75,13 @@ class Learner(NamedTuple, Generic[State, Predictor]):
     embed: Callable[[Predictor, Array], Array]
     predict: Callable[[Predictor, Array], Array]
     settle: Callable[[State], State] | None = None
+    forget: Callable[[State, Array], State] | None = None
+    refresh: Callable[[State, Predictor], Predictor] | None = None
+    novelty: Callable[[Predictor, Array], Array] | None = None
+
+    def map(self, transform: Callable[[Callable], Callable]) -> "Learner":
+        """With every function transformed, as in `learner.map(jax.jit)`."""
+        return Learner(*(function and transform(function) for function in self))  # type: ignore[arg-type]
 
 
 def as_float(inputs: Array) -> Array:
@@ -74,3 +97,12 @@ def concatenate(*batches: Batch) -> Batch:
 def tree_bytes(tree: Tree) -> int:
     """The size of a pytree of arrays, or of their shapes."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def select(batch: Batch, rows: Array) -> Batch:
+    return jax.tree.map(lambda part: part[rows], batch)
+
+
+def erase(batch: Batch, rows: Array) -> Batch:
+    """Zeroes the `rows` (a mask), which makes them padding."""
+    return jax.tree.map(lambda x: jnp.where(rows.T, jnp.zeros((), x.dtype), x.T).T, batch)

@@ -120,13 +120,20 @@ def supcon_loss(
     return -masked_mean(per_anchor, mask & positives.any(axis=1))
 
 
+def proxy_contrastive_loss(logits: Array, labels: Array, *, mask: Array | None = None) -> Array:
+    """PCR's loss (Lin et al., 2023): each class competes once for each of its rows in the batch."""
+    mask = _checked_mask(logits, labels, mask)
+    to_proxies = logits[:, labels]
+    return masked_mean(_logsumexp(to_proxies, mask) - jnp.diagonal(to_proxies), mask)
+
+
 def cross_entropy(
-    logits: Array, labels: Array, classes: Array, *, mask: Array | None = None
+    logits: Array, labels: Array, classes: Array | bool = True, *, mask: Array | None = None
 ) -> Array:
     """The mean cross-entropy when only `classes` (`[classes]`, bool) compete."""
     mask = _checked_mask(logits, labels, mask)
     own = jnp.take_along_axis(logits, labels[:, None], axis=1)[:, 0]
-    return masked_mean(_logsumexp(logits, classes) - own, mask)
+    return masked_mean(_logsumexp(logits, jnp.asarray(classes)) - own, mask)
 
 
 def masked_mean(values: Array, mask: Array, axis: int | None = None) -> Array:

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from protojax import prototypes
 from protojax.control import when
-from protojax.learner import Batch, Spec
+from protojax.learner import Batch, Spec, Tree, erase
 
 
 class Layout(NamedTuple):
@@ -22,22 +22,23 @@ class Layout(NamedTuple):
     slots: Array  # [size]: a permutation.
     ranks: Array  # [groups]: order of arrival, or -1 for a group not yet met.
     offered: Array  # [groups]: stream samples so far.
+    counts: Array  # [groups]: exemplars held.
 
     @property
     def quota(self) -> Array:
         return len(self.slots) // jnp.maximum(jnp.sum(self.ranks >= 0), 1)
 
     @property
-    def counts(self) -> Array:
-        """How many exemplars each group holds."""
-        return jnp.minimum(self.offered, self.quota)
+    def held(self) -> Array:
+        """`[size]`: which slots have an exemplar."""
+        return jnp.zeros(len(self.slots), bool).at[self.slots].set(_occupied(self))
 
     def slot(self, groups: Array, places: Array) -> Array:
         return self.slots.at[self.ranks[groups] * self.quota + places].get(mode="clip")
 
 
 class Memory(NamedTuple):
-    inputs: Array  # [size, ...], in the stream's own dtype.
+    inputs: Tree  # [size, ...], in the stream's own dtype. A method may store a tuple of arrays.
     labels: Array  # [size]
     layout: Layout
 
@@ -49,6 +50,7 @@ def empty(spec: Spec, *, balanced: bool) -> Memory:
         slots=jnp.arange(size, dtype=jnp.int32),
         ranks=jnp.full(groups, -1, jnp.int32),
         offered=jnp.zeros(groups, jnp.int32),
+        counts=jnp.zeros(groups, jnp.int32),
     )
     return Memory(spec.blank_inputs(size), jnp.zeros(size, jnp.int32), layout)
 
@@ -69,19 +71,55 @@ def add(memory: Memory, batch: Batch, key: Array) -> Memory:
     if not size:
         return memory
     groups = _groups(layout, batch)
-    earlier = layout.offered[groups] + _earlier_matches(groups, batch.mask)
-    drawn = jax.random.randint(key, earlier.shape, 0, earlier + 1)
-    places = jnp.where(earlier < layout.quota, earlier, drawn)
+    earlier = _earlier_matches(groups, batch.mask)
+    vacancy = layout.counts[groups] + earlier
+    drawn = jax.random.randint(key, earlier.shape, 0, layout.offered[groups] + earlier + 1)
+    places = jnp.where(vacancy < layout.quota, vacancy, drawn)
     stored = batch.mask & (places < layout.quota)
     slots = layout.slot(groups, places)
     # Of two rows that draw one slot the later wins; a scatter alone would leave that undefined.
     stored &= _earlier_matches(slots[::-1], stored[::-1])[::-1] == 0
-    slots = jnp.where(stored, slots, size)
-    return Memory(
-        inputs=memory.inputs.at[slots].set(batch.inputs, mode="drop"),
-        labels=memory.labels.at[slots].set(batch.labels, mode="drop"),
-        layout=layout._replace(offered=layout.offered.at[groups].add(batch.mask)),
+    layout = layout._replace(
+        offered=layout.offered.at[groups].add(batch.mask),
+        counts=jnp.minimum(layout.counts.at[groups].add(batch.mask), layout.quota),
     )
+    return write(memory._replace(layout=layout), slots, batch._replace(mask=stored))
+
+
+def offer(memory: Memory, batch: Batch, key: Array) -> Memory:
+    """`admit` and then `add`."""
+    admit_key, add_key = jax.random.split(key)
+    return add(admit(memory, batch, admit_key), batch, add_key)
+
+
+def write(memory: Memory, slots: Array, batch: Batch) -> Memory:
+    """Puts the batch's real rows into those slots, which must differ."""
+    slots = jnp.where(batch.mask, slots, len(memory.labels))
+    inputs, labels = jax.tree.map(
+        lambda held, new: held.at[slots].set(new, mode="drop"), memory[:2], batch[:2]
+    )
+    return Memory(inputs, labels, memory.layout)
+
+
+def remove(memory: Memory, label: Array) -> Memory:
+    """Erases a class's exemplars, also those that linger in vacant slots."""
+    layout, theirs = memory.layout, memory.labels == label
+    if not len(layout.slots):
+        return memory
+    if len(layout.ranks) > 1:
+        offered, counts = (each.at[label].set(0) for each in (layout.offered, layout.counts))
+        layout = layout._replace(offered=offered, counts=counts)
+    else:
+        kept = layout.held & ~theirs
+        slots = jnp.argsort(~kept, stable=True).astype(jnp.int32)
+        layout = layout._replace(slots=slots, counts=kept.sum(keepdims=True, dtype=jnp.int32))
+    inputs, labels, _ = erase(contents(memory), theirs)
+    return Memory(inputs, labels, layout)
+
+
+def contents(memory: Memory) -> Batch:
+    """Every slot, with the vacant ones as padding."""
+    return Batch(memory.inputs, memory.labels, memory.layout.held)
 
 
 def sample(memory: Memory, key: Array, rows: int, limit: Array | None = None) -> Batch:
@@ -103,7 +141,12 @@ def sample(memory: Memory, key: Array, rows: int, limit: Array | None = None) ->
 
     places = jax.random.randint(place_key, (rows,), 0, layout.counts[groups] - drawn_before)
     slots = layout.slot(groups, _skip_taken(places, groups))
-    return Batch(memory.inputs[slots], memory.labels[slots], mask)
+    return Batch(jax.tree.map(lambda x: x[slots], memory.inputs), memory.labels[slots], mask)
+
+
+def sample_like(memory: Memory, key: Array, batch: Batch) -> Batch:
+    """Draws as many exemplars as the batch has real rows."""
+    return sample(memory, key, len(batch.mask), batch.mask.sum())
 
 
 def _groups(layout: Layout, batch: Batch) -> Array:
@@ -132,9 +175,15 @@ def _divide(old: Layout, new_groups: Array, key: Array) -> Layout:
     new = old._replace(ranks=ranks.astype(jnp.int32))
 
     rank, place = jnp.divmod(jnp.arange(len(old.slots)), jnp.maximum(old.quota, 1))
-    by_rank = jnp.zeros_like(old.counts).at[old.ranks].add(old.counts)
-    vacant = place >= by_rank.at[rank].get(mode="fill", fill_value=0)
-    lottery = jnp.where(vacant, jnp.inf, jax.random.uniform(key, vacant.shape))
+    lottery = jnp.where(_occupied(old), jax.random.uniform(key, rank.shape), jnp.inf)
     shuffled = old.slots[jnp.lexsort((lottery, rank))]
     released = (rank >= known) | (place >= new.quota)
-    return new._replace(slots=shuffled[jnp.argsort(released, stable=True)])
+    slots = shuffled[jnp.argsort(released, stable=True)]
+    return new._replace(slots=slots, counts=jnp.minimum(old.counts, new.quota))
+
+
+def _occupied(layout: Layout) -> Array:
+    """Which entries of `layout.slots` stand for an exemplar."""
+    rank, place = jnp.divmod(jnp.arange(len(layout.slots)), jnp.maximum(layout.quota, 1))
+    by_rank = jnp.zeros_like(layout.counts).at[layout.ranks].add(layout.counts)
+    return place < by_rank.at[rank].get(mode="fill", fill_value=0)

@@ -1,7 +1,11 @@
-"""Where presets and caches live."""
+"""Where presets and caches live, and how a file is replaced."""
 
+import contextlib
 import os
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import platformdirs
 
@@ -16,3 +20,20 @@ def presets() -> dict[str, Path]:
 def cache() -> Path:
     """The folder for decoded data and compiled programs. It is safe to delete."""
     return Path(os.environ.get("PROTOJAX_CACHE_DIR") or platformdirs.user_cache_dir("protojax"))
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole, and keeps its permissions."""
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,20 +1,19 @@
 """The file that holds a learner: an `.npz` of its state's arrays and a JSON header."""
 
-import contextlib
 import functools
 import json
-import os
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from protojax import config
-from protojax.errors import UserError
+from protojax import config, paths
+from protojax.data.dataset import Label
+from protojax.errors import UserError, writing
 from protojax.learner import Learner, Spec, Tree
 
 FORMAT_VERSION = 1
@@ -23,77 +22,93 @@ FORMAT_VERSION = 1
 class Stored(NamedTuple):
     config: config.Checked
     spec: Spec
-    class_names: tuple[str, ...]
+    class_names: tuple[Label | None, ...]  # By place in the state. None: the class was removed.
     state: Tree
+    image_shape: tuple[int, ...] | None = None  # What images are resized to. None for vectors.
+    column_names: tuple[str, ...] | None = None
+    closed: Tree = None  # In the middle of a task: the state that ending it now would give.
 
     def learner(self) -> Learner:
         return self.config.learner(self.spec)
 
 
+def settled(model: Stored) -> Stored:
+    """After the learner has learned from, and erased, any samples that only wait."""
+    return model._replace(state=_settler(model.config, model.spec)(model.state))
+
+
 def save(path: str | Path, model: Stored) -> None:
-    """Writes the learner, after it has learned from and erased any samples that only wait."""
-    settle = _settler(model.config, model.spec)
+    model = settled(model)
     header = {
         "format_version": FORMAT_VERSION,
         "config": model.config.to_dict(),
         "spec": {**model.spec._asdict(), "dtype": np.dtype(model.spec.dtype).name},
         "class_names": model.class_names,
+        "image_shape": model.image_shape,
+        "column_names": model.column_names,
+        "task_is_open": model.closed is not None,
     }
-    arrays: dict[str, Any] = {
-        _name(where): jax.random.key_data(leaf) if _is_key(leaf) else leaf
-        for where, leaf in jax.tree.leaves_with_path(settle(model.state))
-    }
-    with replacing(Path(path)) as file:
-        np.savez(file, header=json.dumps(header), **arrays)
+    arrays = to_arrays({"state": model.state, "closed": model.closed})
+    with writing(path), paths.replacing(Path(path)) as file:
+        np.savez(file, allow_pickle=False, header=json.dumps(header), **arrays)
 
 
 def load(path: str | Path) -> Stored:
     """Opens what `save` wrote. Nothing in the file is executed."""
     try:
-        with np.load(path, allow_pickle=False) as file:
-            return _read(file)
+        with Path(path).open("rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise ValueError("it is cut short, or another kind of file.")
+            file.seek(0)
+            return _read(np.load(file, allow_pickle=False))
     except (OSError, EOFError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
         raise UserError(f"Cannot open {path} as a protojax model: {error}") from None
 
 
-def _read(file: Mapping[str, np.ndarray]) -> Stored:
-    header = json.loads(str(file["header"]))
-    if header["format_version"] > FORMAT_VERSION:
-        raise ValueError(f"its format, {header['format_version']}, needs a newer protojax.")
+def check_version(header: Mapping[str, Any], newest: int, name: object = "It") -> None:
+    if (version := header["format_version"]) > newest:
+        raise UserError(f"{name} has the format {version}, which needs a newer protojax.")
 
+
+def to_arrays(tree: Tree) -> dict[str, np.ndarray]:
+    """A pytree's leaves by name."""
+    return {
+        _name(where): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        for where, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray], shapes: Tree) -> Tree:
     def restore(where: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
-        stored = jnp.asarray(file[_name(where)])
+        stored = jnp.array(arrays[_name(where)]) if like.size else jnp.zeros_like(like)
         array = jax.random.wrap_key_data(stored) if _is_key(like) else stored
         if array.shape != like.shape:
             raise ValueError(f"{_name(where)} has the shape {array.shape}, not {like.shape}.")
         return array
 
-    spec = Spec(**{**header["spec"], "input_shape": tuple(header["spec"]["input_shape"])})
-    model = Stored(config.check(header["config"]), spec, tuple(header["class_names"]), None)
-    shapes = jax.eval_shape(model.learner().init, jax.random.key(0))
-    return model._replace(state=jax.tree.map_with_path(restore, shapes))
+    return jax.tree.map_with_path(restore, shapes)
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _read(file: Mapping[str, np.ndarray]) -> Stored:
+    header = json.loads(str(file["header"]))
+    check_version(header, FORMAT_VERSION)
+    checked, spec = config.check(header["config"]), Spec(**header["spec"])
+    spec = spec._replace(input_shape=tuple(spec.input_shape), dtype=np.dtype(spec.dtype))
+    shapes = jax.eval_shape(checked.learner(spec).init, jax.random.key(0))
+    states = {"state": shapes, "closed": shapes if header["task_is_open"] else None}
+    names = ("class_names", "image_shape", "column_names")
+    fields: dict[str, Any] = {name: header[name] and tuple(header[name]) for name in names}
+    return Stored(checked, spec, **fields, **from_arrays(file, states))
 
 
-@functools.lru_cache(maxsize=1)  # The seeds of a run share one compilation.
+@functools.lru_cache(maxsize=4)  # The seeds of a run share one compilation.
 def _settler(checked: config.Checked, spec: Spec) -> Callable[[Tree], Tree]:
     settle = checked.learner(spec).settle
     return jax.jit(settle) if settle else lambda state: state
 
 
 def _name(where: Any) -> str:
-    return "state/" + jax.tree_util.keystr(where, simple=True, separator="/")
+    return jax.tree_util.keystr(where, simple=True, separator="/")
 
 
 def _is_key(leaf: Any) -> bool:

@@ -7,10 +7,16 @@ from pathlib import Path
 import hypothesis
 import jax
 import pytest
+from PIL import Image
 
+from protojax import main
 from protojax.data import sources
 
 jax.config.update("jax_num_cpu_devices", 2)
+# Tests spend their time compiling, not running.
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+)
 hypothesis.settings.register_profile(
     "quick", derandomize=True, max_examples=20, deadline=None, database=None
 )
@@ -57,3 +63,25 @@ def python(tmp_path):
         )
 
     return run
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process, and returns its status and what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(main, "configure_jax", lambda devices=None: None)
+    return lambda *arguments: (main.main([str(each) for each in arguments]), capsys.readouterr())
+
+
+@pytest.fixture
+def photos(digits):
+    """Writes digits as `root/<name>/<row>.png`, given a digit for each name."""
+
+    def write(root, classes, split=digits.train, count=25):
+        for name, digit in classes.items():
+            (root / name).mkdir(parents=True)
+            for row, image in enumerate(split.inputs[split.labels == digit][:count]):
+                Image.fromarray(image[..., 0]).save(root / name / f"{row}.png")
+        return root
+
+    return write

@@ -15,7 +15,7 @@ from protojax.models import MODELS
 @pytest.mark.parametrize("name", paths.presets())
 def test_presets_are_named_for_their_method_and_data(name):
     preset = config.load(name)
-    assert name.startswith(f"{preset.method.name}_{preset.data.source}")
+    assert name.startswith(f"{preset.method.name}_{Path(preset.data.source).name}")
 
 
 @pytest.mark.parametrize(("suffix", "megabytes"), [("", 80), ("_small", 8), ("_large", 600)])
@@ -30,6 +30,20 @@ def test_switching_the_method_keeps_the_rest_and_takes_its_fields():
     assert (switched.method.warmup_steps, switched.method.temperature) == (7, 0.09)
     assert (switched.data.tasks, switched.memory_size, switched.model.name) == (20, 5000, "resnet")
     assert config.load("cope_cifar100", {"method.name": "wisp"}).model.name == "none"
+    assert config.load("wisp_cifar100_dinov2", {"method.name": "cope"}).model.resolution == 168
+
+
+def test_switching_keeps_the_iterations_but_not_the_rate():
+    method = config.load("cope_cifar100", {"method.name": "mir", "method.candidates": 20}).method
+    assert (method.iterations, method.learning_rate, method.candidates) == (5, 0.05, 20)
+
+
+@pytest.mark.parametrize(
+    ("shape", "name"), [((9, 9, 3), "resnet"), ((9, 9, 1), "mlp"), ((3,), "mlp")]
+)
+def test_a_method_that_lacks_a_network_gets_one(shape, name):
+    checked = config.check(config.load("wisp_mnist", {"method.name": "er"}))
+    assert checked.completed(shape, None).model.name == name
 
 
 def test_values_as_people_write_them():
@@ -54,7 +68,6 @@ def test_values_as_people_write_them():
         ({"data.tasks": 1j}, "data.tasks=1j"),
         ({"seeds": ()}, "seeds="),
         ({"seeds": (1, 1)}, "repeats a seed"),
-        ({"model.name": "none"}, "cope trains a network"),
         ({"method.name": "wisp", "model.name": "mlp"}, "wisp trains no network"),
     ],
 )
@@ -90,5 +103,5 @@ def test_a_broken_config_file_is_named(tmp_path, text, message):
 def test_every_field_is_documented():
     manual = (Path(__file__).parents[1] / "docs/configuration.md").read_text()
     modules = (*METHODS.values(), *MODELS.values())
-    for kind in (config.RunSettings, config.DataSettings, *(m.Settings for m in modules)):
+    for kind in (config.RunSettings, config.DataSettings, *(m.settings for m in modules)):
         assert [f.name for f in dataclasses.fields(kind) if f"`{f.name}`" not in manual] == []

@@ -1,17 +1,15 @@
+import functools
 import json
 
 import numpy as np
 import pytest
 
-from protojax import main, storage
+from protojax import storage
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs the command in this process, and returns its status and what it printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(main, "configure_jax", lambda: None)
-    return lambda *flags: (main.main(["--config=cope_digits", *flags]), capsys.readouterr())
+def command(cli):
+    return functools.partial(cli, "--config=cope_digits")
 
 
 def test_a_run_leaves_its_files(python, tmp_path, digits):
@@ -60,12 +58,9 @@ def test_a_mistake_is_one_line_and_leaves_no_files(command, tmp_path, flags, mes
     assert not list(tmp_path.iterdir())
 
 
-def test_a_run_never_overwrites_another(command, tmp_path):
+def test_without_a_workdir_a_run_never_overwrites_another(command, tmp_path):
     assert command()[0] == command()[0] == 0
-    first, _ = (tmp_path / "runs").iterdir()
-    status, printed = command(f"--workdir={first}")
-    assert status == 2
-    assert "holds another run" in printed.err
+    assert len(list(tmp_path.glob("runs/*/results.json"))) == 2
 
 
 def test_a_diverged_seed_has_no_result(command, tmp_path):

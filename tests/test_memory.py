@@ -73,3 +73,17 @@ def test_sampling_picks_a_class_and_then_an_exemplar():
 
 def test_a_memory_of_zero_replays_nothing():
     assert contents(fill(KEYS[0], stream([0, 1]), 0, True)).mask.shape == (0,)
+
+
+@pytest.mark.parametrize("balanced", [False, True])
+def test_a_removed_class_is_erased_and_its_room_is_used_again(balanced):
+    held = memory.remove(fill(KEYS[0], stream([0, 1, 2] * 10), 9, balanced), 1)
+    left = contents(held)
+    assert not np.any(held.inputs % 3 == 1)
+    assert sorted(left.inputs[left.mask]) == sorted(held.inputs[held.layout.held])
+    new = Batch(jnp.arange(100, 109), jnp.ones(9, int), jnp.arange(9) < 9 - left.mask.sum())
+    refilled = contents(memory.offer(held, new, KEYS[1]))
+    assert set(refilled.inputs.tolist()) == {
+        *left.inputs[left.mask].tolist(),
+        *new.inputs[new.mask].tolist(),
+    }

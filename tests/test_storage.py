@@ -1,3 +1,4 @@
+import errno
 import json
 
 import jax
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from protojax import config, storage
+from protojax import config, paths, storage
 from protojax.errors import UserError
 from protojax.learner import Batch, Spec
 
@@ -52,10 +53,25 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
         storage.load(path)
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    path = tmp_path / "results.json"
-    path.write_text("old")
-    with pytest.raises(OSError, match="full"), storage.replacing(path) as file:
+def test_a_full_disk_is_named_and_leaves_the_old_file(tmp_path, monkeypatch):
+    def fill(file, **arrays):
         file.write(b"new")
-        raise OSError("full")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (path := tmp_path / "model.npz").write_text("old")
+    monkeypatch.setattr(np, "savez", fill)
+    with pytest.raises(UserError, match=r"model\.npz: No space left"):
+        storage.save(path, trained("wisp"))
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_replacing_a_file_keeps_its_permissions_and_links(tmp_path):
+    (real := tmp_path / "real").touch(0o600)
+    (link := tmp_path / "link").symlink_to(real)
+    with paths.replacing(link) as file:
+        file.write(b"new")
+    assert (real.read_text(), real.stat().st_mode & 0o777, link.is_symlink()) == (
+        "new",
+        0o600,
+        True,
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from protojax.data import tensorflow
-from protojax.data.dataset import Split
+from protojax.data.dataset import Split, read_rows
 from protojax.data.scenario import PADDING
 from protojax.learner import Batch
 
@@ -13,7 +13,7 @@ from protojax.learner import Batch
 def gather(split: Split, indices: np.ndarray) -> Batch:
     """The rows at `indices`, of any shape. Padding repeats the first sample, masked out."""
     rows = np.maximum(indices, 0)
-    inputs, labels = (np.take(np.asarray(part), rows, axis=0) for part in split)
+    inputs, labels = (read_rows(part, rows) for part in split)
     return Batch(inputs, labels, indices != PADDING)  # type: ignore[arg-type]
 
 

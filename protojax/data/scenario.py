@@ -6,7 +6,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from protojax.data.dataset import Dataset, Split
+from protojax.data.dataset import Dataset, Split, hold_out
+from protojax.data.images import LARGEST_SIDE
 from protojax.errors import UserError
 from protojax.ranges import Fraction, PositiveCount, ProperFraction
 
@@ -16,13 +17,14 @@ PADDING = -1  # An index that stands for no sample.
 @dataclasses.dataclass(frozen=True)
 class Settings:
     source: str
-    image_size: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    image_size: Annotated[int, Meta(ge=1, le=LARGEST_SIDE)] | None = None
     tasks: PositiveCount = 5
     batch_size: Annotated[int, Meta(ge=1, le=4096)] = 10  # Losses compare all pairs of rows.
     samples_per_task: PositiveCount | tuple[PositiveCount, ...] | None = None
     test_samples_per_task: PositiveCount | None = None
     shuffle_classes: bool = False
     iid: bool = False
+    epochs: Annotated[int, Meta(ge=1, le=1000)] = 1
     blend: Fraction = 0.0
     validation: ProperFraction = 0.0
 
@@ -43,7 +45,7 @@ def test_split(dataset: Dataset, settings: Settings) -> Split:
         return dataset.train
     if dataset.test is None:
         raise UserError(
-            f"{settings.source!r} has no labelled test split. "
+            f"{settings.source!r} has no labelled test data. "
             "Hold out a part of its training data with data.validation=0.1."
         )
     return dataset.test
@@ -55,8 +57,7 @@ def plan(dataset: Dataset, settings: Settings, seed: int) -> list[Task]:
     labels, test_labels = dataset.train.labels, test_split(dataset, settings).labels
     train, test = np.arange(len(labels)), np.random.default_rng(0).permutation(len(test_labels))
     if settings.validation:
-        held_out = _first_of_each_class(labels[test], settings.validation)
-        train, test = np.sort(test[~held_out]), test[held_out]
+        train, test = hold_out(labels, settings.validation)
 
     tasks = []
     groups = _class_groups(len(dataset.class_names), settings, rng)
@@ -68,14 +69,22 @@ def plan(dataset: Dataset, settings: Settings, seed: int) -> list[Task]:
         )
         if not len(task.train) or not len(task.test):
             missing = "test" if len(task.train) else "training"
-            remedy = "Raise data.validation, or lower" if settings.validation else "Lower"
-            raise UserError(f"Task {number} has no {missing} samples. {remedy} data.tasks.")
+            raise UserError(f"Task {number} has no {missing} samples. Lower data.tasks.")
         tasks.append(task)
 
     if settings.iid:
         whole = Task(*map(np.concatenate, zip(*tasks, strict=True)))
-        return [whole._replace(train=rng.permutation(whole.train))]
+        epochs = [rng.permutation(whole.train) for _ in range(settings.epochs)]
+        return [whole._replace(train=np.concatenate(epochs))]
+    if settings.epochs > 1:
+        raise UserError("data.epochs is for the offline reference only. Set data.iid=True as well.")
     return _blend(tasks, settings.blend, rng) if settings.blend else tasks
+
+
+def consumed(plan: list[Task], rows: int, steps: int) -> np.ndarray:
+    """The samples of the stream's first `steps` batches."""
+    indices = np.concatenate([batched(task.train, rows) for task in plan])[:steps]
+    return indices[indices != PADDING]
 
 
 def batched(indices: np.ndarray, rows: int) -> np.ndarray:
@@ -101,14 +110,6 @@ def _caps(settings: Settings) -> tuple[int | None, ...]:
             "Give one number, or one for each task."
         )
     return caps
-
-
-def _first_of_each_class(labels: np.ndarray, share: float) -> np.ndarray:
-    """A mask of the first `share` of each class's rows, leaving each class at least one."""
-    counts, order = np.bincount(labels), np.argsort(labels, kind="stable")
-    places = np.empty_like(order)
-    places[order] = np.arange(len(labels)) - np.repeat(counts.cumsum() - counts, counts)
-    return places < np.minimum(np.round(counts * share), counts - 1)[labels]
 
 
 def _blend(tasks: list[Task], blend: float, rng: np.random.Generator) -> list[Task]:

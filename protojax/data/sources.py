@@ -1,27 +1,41 @@
 """Turns `data.source` into decoded arrays."""
 
+from pathlib import Path
+
 import numpy as np
 
-from protojax.data import tfds
+from protojax.data import folders, images, labels, npz, tfds
 from protojax.data.dataset import Dataset, Split
-from protojax.data.images import to_square
+from protojax.errors import UserError
 
 _DIGITS_WHITE = 16
 
 
-def load(source: str, image_size: int | None = None) -> Dataset:
-    """Loads `digits` or a TFDS set, with its images made square if `image_size` is set."""
-    return _digits(image_size) if source == "digits" else tfds.load(source, image_size)
+def load(source: str, sizing: images.Sizing = images.Sizing()) -> Dataset:  # noqa: B008
+    """Loads `digits`, a folder of images, an `.npz` file or a TFDS set."""
+    path = Path(source).expanduser()
+    if source == "digits":
+        dataset = _digits(sizing)
+    elif path.is_dir():
+        dataset = folders.load(path, sizing)
+    elif path.is_file():
+        dataset = npz.load(path, sizing)
+    elif not tfds.could_name_a_set(source):
+        raise UserError(f"There is no file or folder {source}.")
+    else:
+        dataset = tfds.load(source, sizing)
+    labels.check_count(len(dataset.class_names))
+    return dataset
 
 
-def _digits(image_size: int | None) -> Dataset:
+def _digits(sizing: images.Sizing) -> Dataset:
     """scikit-learn's 8×8 digits. Every fifth is for testing."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    images = np.round(digits.images[..., None] * 255 / _DIGITS_WHITE).astype(np.uint8)
-    images = np.stack([to_square(image, image_size) for image in images])
-    labels = digits.target.astype(np.int32)
-    test = np.arange(len(labels)) % 5 == 0
-    names = tuple(str(name) for name in digits.target_names)
-    return Dataset(Split(images[~test], labels[~test]), Split(images[test], labels[test]), names)
+    pixels = np.round(digits.images[..., None] * 255 / _DIGITS_WHITE).astype(np.uint8)
+    pixels = images.conform(pixels, sizing.of_array(pixels.shape[1:]))
+    targets = digits.target.astype(np.int32)
+    test = np.arange(len(targets)) % 5 == 0
+    train, names = Split(pixels[~test], targets[~test]), tuple(digits.target_names.tolist())
+    return Dataset(train, Split(pixels[test], targets[test]), names, f"digits {pixels.shape}")

@@ -1,56 +1,33 @@
-"""Image-classification sets from TensorFlow Datasets, decoded once and then mapped from a cache."""
+"""Image-classification sets from TensorFlow Datasets."""
 
-import hashlib
-import json
 import os
+import re
 import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from protojax import paths
-from protojax.data import tensorflow
+from protojax.data import cache, images, tensorflow
 from protojax.data.dataset import Dataset, Split
-from protojax.data.images import to_square
-from protojax.errors import UserError, unknown
-
-_LAYOUT_VERSION = 1
+from protojax.errors import UserError, first_line, unknown
 
 
-def load(name: str, image_size: int | None) -> Dataset:
-    data_dir = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
-    folder = _cache_folder(data_dir, name, image_size)
-    if not folder.is_dir():
-        builder = _prepared_builder(name, data_dir)
-        folder = _cache_folder(data_dir, name, image_size)  # A download changes it.
-        try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                decoded = Path(scratch, "decoded")
-                _decode(builder, image_size, decoded)
-                decoded.rename(folder)
-        except OSError as error:
-            if not folder.is_dir():  # Or another run got there first.
-                message = f"Cannot cache {name!r}: {error}. Set PROTOJAX_CACHE_DIR elsewhere."
-                raise UserError(message) from None
-
-    def split(role: str) -> Split:
-        inputs = np.load(folder / f"{role}_inputs.npy", mmap_mode="r")
-        return Split(inputs, np.load(folder / f"{role}_labels.npy"))
-
-    names = tuple(json.loads((folder / "classes.json").read_text()))
-    test = split("test") if (folder / "test_labels.npy").exists() else None
-    return Dataset(split("train"), test, names)
+def could_name_a_set(name: str) -> bool:
+    return bool(re.fullmatch(r"[a-zA-Z]\w*(/[\w+.-]+)?(:[\d.*]+)?", name)) and ".npz" not in name
 
 
-def _cache_folder(data_dir: Path, name: str, image_size: int | None) -> Path:
-    """A folder whose name changes when TFDS's files for this set do."""
-    infos = (data_dir / _family(name)).rglob("dataset_info.json")
-    stamps = sorted((str(path), path.stat().st_mtime_ns) for path in infos)
-    identity = json.dumps([_LAYOUT_VERSION, name, image_size, stamps])
-    return paths.cache() / "data" / hashlib.sha256(identity.encode()).hexdigest()[:24]
+def load(name: str, sizing: images.Sizing) -> Dataset:
+    data_dir = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser().resolve()
+
+    def stamp() -> list[Any]:
+        return sorted(map(cache.file_stamp, (data_dir / _family(name)).rglob("dataset_info.json")))
+
+    def decode() -> cache.Decoding:
+        return _decode(_prepared_builder(name, data_dir), sizing)
+
+    return cache.load([str(data_dir), name, sizing.side], stamp, decode)
 
 
 def _prepared_builder(name: str, data_dir: Path) -> Any:
@@ -67,15 +44,15 @@ def _prepared_builder(name: str, data_dir: Path) -> Any:
     except Exception as error:  # TFDS raises many kinds, each with pages of text.
         known = ["digits", *tfds.list_builders(with_community_datasets=False)]
         if _family(name) not in known:
-            raise unknown("data set", name, known) from None
-        raise UserError(f"TFDS cannot open {name!r}: {_first_line(error)}") from None
+            raise unknown("folder or data set", name, known) from None
+        raise UserError(f"TFDS cannot open {name!r}: {first_line(error)}") from None
 
     _feature_names(builder)  # Refuse the wrong kind of set before downloading it.
     try:
         builder.download_and_prepare()
     except Exception as error:
         raise UserError(
-            f"Could not download {name!r}: {_first_line(error)}\nCheck the connection, or prepare "
+            f"Could not download {name!r}: {first_line(error)}\nCheck the connection, or prepare "
             "the set on another machine and set TFDS_DATA_DIR to a copy of its data folder."
         ) from None
     return builder
@@ -93,48 +70,30 @@ def _feature_names(builder: Any) -> tuple[str, str]:
     raise UserError(f"{builder.name!r} is not a set of 8-bit images with one class label each.")
 
 
-def _decode(builder: Any, image_size: int | None, folder: Path) -> None:
+def _decode(builder: Any, sizing: images.Sizing) -> cache.Decoding:
     image_key, label_key = _feature_names(builder)
-    shape, splits = builder.info.features[image_key].shape, builder.info.splits
-    if image_size is None and None in shape:
+    stored, splits = builder.info.features[image_key].shape, builder.info.splits
+    if sizing.side is None and None in stored:
         raise UserError(f"The images of {builder.name!r} differ in size. Set data.image_size.")
     if "train" not in splits:
         raise UserError(f"{builder.name!r} has no train split, only: {', '.join(splits)}.")
-    shape = shape if image_size is None else (image_size, image_size, shape[-1] or 3)
+    shape = sizing.of_array(stored)
 
-    def write(split: str, role: str) -> bool:
-        """Returns False for a split whose labels are withheld."""
-        count = splits[split].num_examples
-        path = folder / f"{role}_inputs.npy"
-        inputs = np.lib.format.open_memmap(path, "w+", np.uint8, (count, *shape))
-        labels = np.empty(count, np.int32)
+    def blocks(split: str) -> Iterator[Split]:
         # Batches decode much faster, but only images of one size can share one.
-        examples = builder.as_dataset(split=split, batch_size=1 if image_size else 1000)
-        row = 0
+        examples = builder.as_dataset(split=split, batch_size=1 if None in stored else 256)
         for batch in examples.as_numpy_iterator():
-            for image, label in zip(batch[image_key], batch[label_key], strict=True):
-                if label < 0:
-                    path.unlink()
-                    return False
-                inputs[row], labels[row] = to_square(image, image_size), label
-                row += 1
-        inputs.flush()
-        np.save(folder / f"{role}_labels.npy", labels)
-        return True
+            if batch[label_key].min() < 0:
+                raise UserError(f"Some {split} images of {builder.name!r} have no label.")
+            yield Split(images.conform(batch[image_key], shape), batch[label_key])
 
-    folder.mkdir()
-    if not write("train", "train"):
-        raise UserError(f"Some training images of {builder.name!r} have no label.")
-    for split in ("test", "validation"):
-        if split in splits and write(split, "test"):
-            break
-    (folder / "classes.json").write_text(json.dumps(builder.info.features[label_key].names))
+    def has_labels(split: str) -> bool:
+        return split in splits and next(iter(builder.as_dataset(split=split)))[label_key] >= 0
+
+    test = next(map(blocks, filter(has_labels, ("test", "validation"))), None)
+    return cache.Decoding(blocks("train"), test, builder.info.features[label_key].names)
 
 
 def _family(name: str) -> str:
     """A set's name without its config and version."""
     return name.partition("/")[0].partition(":")[0]
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__

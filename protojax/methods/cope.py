@@ -11,7 +11,6 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from protojax import losses, memory, prototypes
@@ -20,8 +19,6 @@ from protojax.learner import Batch, Learner, Metrics, Spec, Tree, as_float, conc
 from protojax.models import calls
 from protojax.prototypes import normalize
 from protojax.ranges import Fraction, Positive, PositiveCount
-
-_STATISTICS_MOMENTUM = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,11 +49,6 @@ class State(NamedTuple):
 def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, Model]:
     if not (settings.attractor or settings.repellor):
         raise UserError("CoPE needs a loss: set method.attractor or method.repellor to True.")
-    if 0 < spec.memory_size < spec.num_classes:
-        raise UserError(
-            f"memory_size={spec.memory_size} cannot hold one exemplar of each of "
-            f"{spec.num_classes} classes. Raise it, or set it to 0 for no replay."
-        )
 
     def init(key: Array) -> State:
         network_key, prototype_key, key = jax.random.split(key, 3)
@@ -91,7 +83,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
 
         def iterate(model: Model, iteration: Array) -> tuple[Model, Tree]:
             draw_key = jax.random.fold_in(key, iteration)
-            both = concatenate(batch, memory.sample(exemplars, draw_key, rows, batch.mask.sum()))
+            both = concatenate(batch, memory.sample_like(exemplars, draw_key, batch))
             model, features, metrics = descend(model, both)
             counts = (jnp.arange(len(features)) >= rows) | (iteration == settings.iterations - 1)
             return model, (Batch(features, both.labels, both.mask & counts), metrics)
@@ -116,12 +108,9 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
             total = settings.attractor * terms.attractor + settings.repellor * terms.repellor
             return total, (features, statistics, {"loss": total, **terms._asdict()})
 
-        params, running = model.network
+        params = model.network.params
         gradients, (features, statistics, metrics) = jax.grad(loss, has_aux=True)(params)
-        variables = calls.Variables(
-            optax.tree.add_scale(params, -settings.learning_rate, gradients),
-            optax.incremental_update(statistics, running, 1 - _STATISTICS_MOMENTUM),
-        )
+        variables = calls.descend(model.network, gradients, statistics, settings.learning_rate)
         return model._replace(network=variables), features, metrics
 
     def embed(model: Model, inputs: Array) -> Array:
@@ -131,4 +120,10 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         scores = embed(model, inputs) @ model.prototypes.T / settings.temperature
         return jnp.where(model.seen, scores, -jnp.inf)
 
-    return Learner(init, step, None, lambda state: state.model, embed, predict)
+    def forget(state: State, label: Array) -> State:
+        network, vectors, seen = state.model
+        fresh = normalize(jax.random.uniform(state.key, vectors.shape[1:], vectors.dtype))
+        model = Model(network, vectors.at[label].set(fresh), seen.at[label].set(False))
+        return state._replace(model=model, memory=memory.remove(state.memory, label))
+
+    return Learner(init, step, None, lambda state: state.model, embed, predict, forget=forget)

@@ -64,7 +64,8 @@ class Weights(NamedTuple):
 
 class Stage(NamedTuple):
     classes: Array  # [classes]: seen since the last stage ended.
-    previous: Array  # [classes]: those of the stage before; none in the first.
+    previous: Array  # [classes]: those of the stage before.
+    first: Array
     step: Array
     warmup: Array
 
@@ -102,7 +103,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         layers = jax.eval_shape(lambda: layer_inputs(weights, views))
         bases = {name: gpm.empty_basis(x.shape[1]) for name, x in layers.items()}
         none, zero = jnp.zeros(spec.num_classes, bool), jnp.zeros((), jnp.int32)
-        stage = Stage(none, none, zero, zero + settings.warmup_steps)
+        stage = Stage(none, none, jnp.ones((), bool), zero, zero + settings.warmup_steps)
         return State(weights, weights, statistics, bases, none, stage, key, zero)
 
     def step(state: State, batch: Batch) -> tuple[State, Metrics]:
@@ -141,6 +142,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         stage = Stage(
             classes=jnp.zeros_like(stage.classes),
             previous=stage.classes,
+            first=jnp.zeros_like(stage.first),
             step=jnp.zeros_like(stage.step),
             warmup=warmup,
         )
@@ -164,7 +166,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
 
     def run_average(state: State, views: Batch, needed: Array) -> tuple[Array, Tree]:
         """The averaged network's features, and its updated running statistics."""
-        interval = jnp.where(state.stage.previous.any(), 1, _FIRST_STAGE_INTERVAL)
+        interval = jnp.where(state.stage.first, _FIRST_STAGE_INTERVAL, 1)
         kept = jnp.where(state.step > 0, settings.statistics_momentum**interval, 0)
 
         def run(old: tuple[Array, Tree]) -> tuple[Array, Tree]:
@@ -228,7 +230,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         def one(path: tuple, gradient: Array) -> Array:
             if path[-1] == "kernel" and (name := "/".join(path[:-1])) in state.bases:
                 return project(name, gradient)
-            return jnp.where(state.stage.previous.any(), 0, gradient)
+            return jnp.where(state.stage.first, gradient, 0)
 
         return gradients._replace(
             network=traverse_util.path_aware_map(one, gradients.network),
@@ -258,7 +260,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         )
         adaptive = settings.threshold_intercept - settings.threshold_slope * jnp.sum(now * before)
         adaptive = jnp.minimum(adaptive, settings.max_threshold)
-        return jnp.where(stage.previous.any(), adaptive, settings.first_threshold)
+        return jnp.where(stage.first, settings.first_threshold, adaptive)
 
     def layer_inputs(weights: Weights, views: Batch) -> dict[calls.LayerName, Array]:
         """What each projected layer receives from the first view of each image."""
@@ -281,4 +283,16 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         scores = cosines(embed(model, inputs), model.prototypes) / settings.temperature
         return jnp.where(model.seen, scores, -jnp.inf)
 
-    return Learner(init, step, end_task, prepare, embed, predict)
+    def forget(state: State, label: Array) -> State:
+        fresh = jax.random.normal(state.key, state.weights.prototypes.shape[1:], jnp.float32)
+        weights, average = (
+            each._replace(prototypes=each.prototypes.at[label].set(fresh))
+            for each in (state.weights, state.average)
+        )
+        seen, classes, previous = (
+            each.at[label].set(False) for each in (state.seen, *state.stage[:2])
+        )
+        stage = state.stage._replace(classes=classes, previous=previous)
+        return state._replace(weights=weights, average=average, seen=seen, stage=stage)
+
+    return Learner(init, step, end_task, prepare, embed, predict, forget=forget)

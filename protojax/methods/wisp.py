@@ -13,10 +13,8 @@ from jax import Array, lax
 
 from protojax import augment, discriminant, patches, sharding
 from protojax.control import when
-from protojax.learner import Batch, Learner, Metrics, Spec, Tree, as_float
+from protojax.learner import Batch, Learner, Metrics, Spec, Tree, Waiting, as_float
 from protojax.ranges import NonNegative, PositiveCount
-
-TRAINS_NETWORK = False
 
 _BLOCK = 100  # Samples per update of the covariance. The first block also fits the filters.
 
@@ -32,13 +30,14 @@ class Settings:
 class State(NamedTuple):
     layers: Tree  # Of patch filters; None for vectors.
     moments: discriminant.Moments
-    waiting: Batch  # The block being filled. Its other rows are zero.
+    waiting: Waiting
     key: Array
 
 
 class Model(NamedTuple):
     layers: Tree
     discriminant: discriminant.Discriminant
+    inverse: discriminant.Inverse | None = None
 
 
 def make(settings: Settings, network: None, spec: Spec) -> Learner[State, Model]:
@@ -56,7 +55,7 @@ def make(settings: Settings, network: None, spec: Spec) -> Learner[State, Model]
         def enqueue(state: State, block: Array | int) -> State:
             rows = jnp.where(batch.mask & (places // _BLOCK == block), places % _BLOCK, _BLOCK)
             waiting = jax.tree.map(
-                lambda w, x: w.at[rows].set(x, mode="drop"), state.waiting, batch
+                lambda w, x: w.at[rows].set(x, mode="drop"), state.waiting, Waiting(*batch)
             )
             return state._replace(waiting=waiting)
 
@@ -79,14 +78,14 @@ def make(settings: Settings, network: None, spec: Spec) -> Learner[State, Model]
     def settle(state: State) -> State:
         return when(state.waiting.mask.any(), learn, state)
 
-    def nothing_waiting() -> Batch:
-        return jax.tree.map(jnp.zeros_like, spec.blank_batch(_BLOCK))
+    def nothing_waiting() -> Waiting:
+        return Waiting(*map(jnp.zeros_like, spec.blank_batch(_BLOCK)))
 
     def views(images: Array) -> Array:
         images = as_float(images)
         return jnp.concatenate([images, augment.mirror(images)]) if settings.mirror else images
 
-    def fit_layers(key: Array, block: Batch) -> Tree:
+    def fit_layers(key: Array, block: Waiting) -> Tree:
         if not on_images:
             return None
         images, counts = views(block.inputs), (settings.first_filters, settings.second_filters)
@@ -112,10 +111,42 @@ def make(settings: Settings, network: None, spec: Spec) -> Learner[State, Model]
         state = settle(state)
         return Model(state.layers, discriminant.solve(state.moments, settings.shrinkage))
 
+    def refresh(state: State, model: Model) -> Model:
+        """Adds the rows that `model` lacks to its inverse, or else inverts anew."""
+
+        def anew() -> tuple[Tree, discriminant.Inverse]:
+            settled = settle(state)
+            return settled.layers, discriminant.invert(settled.moments, settings.shrinkage)
+
+        def add(row: Array, inverse: discriminant.Inverse) -> discriminant.Inverse:
+            features = encode(state.layers, state.waiting.inputs[row][None])[0]
+            return discriminant.update_inverse(inverse, features, state.waiting.labels[row])
+
+        if model.inverse is None:
+            layers, inverse = anew()
+        else:
+            learned = state.moments.counts.sum()
+            start = model.inverse.moments.counts.sum() - learned
+            # Until the first block is learned, every new image changes the filters.
+            usable = (start >= 0) & ((learned > 0) | (not on_images))
+            stop = jnp.where(usable, state.waiting.mask.sum(), start)
+            inverse = lax.fori_loop(start, stop, add, model.inverse)
+            stale = ~usable | discriminant.has_drifted(inverse, settings.shrinkage)
+            layers, inverse = when(stale, lambda _: anew(), (state.layers, inverse))
+        return Model(layers, *discriminant.solve_by_inverse(inverse, settings.shrinkage))
+
     def embed(model: Model, inputs: Array) -> Array:
         return encode(model.layers, inputs)
 
     def predict(model: Model, inputs: Array) -> Array:
         return discriminant.scores(model.discriminant, embed(model, inputs))
 
-    return Learner(init, step, None, prepare, embed, predict, settle)
+    def novelty(model: Model, inputs: Array) -> Array:
+        assert model.inverse is not None, "The predictor must come from `refresh`."
+        return discriminant.distances(model.inverse, embed(model, inputs))
+
+    def forget(state: State, label: Array) -> State:
+        state = settle(state)
+        return state._replace(moments=discriminant.remove(state.moments, label))
+
+    return Learner(init, step, None, prepare, embed, predict, settle, forget, refresh, novelty)

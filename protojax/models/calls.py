@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from protojax import sharding
@@ -16,6 +17,8 @@ from protojax.models.layers import STATISTICS, Conv
 
 LayerName: TypeAlias = str  # The path of a layer in the parameters, joined by slashes.
 
+_STATISTICS_MOMENTUM = 0.9
+
 
 class Variables(NamedTuple):
     params: Tree
@@ -24,7 +27,7 @@ class Variables(NamedTuple):
 
 def init(network: nn.Module, key: Array, spec: Spec) -> Variables:
     variables = network.lazy_init(key, _one_input(spec), None)
-    return Variables(variables["params"], variables.get(STATISTICS, {}))
+    return Variables(variables.get("params", {}), variables.get(STATISTICS, {}))
 
 
 def feature_width(network: nn.Module, spec: Spec) -> int:
@@ -34,15 +37,23 @@ def feature_width(network: nn.Module, spec: Spec) -> int:
     return features.shape[-1]
 
 
-def train(network: nn.Module, params: Tree, inputs: Array, mask: Array) -> tuple[Array, Tree]:
+def train(network: nn.Module, params: Tree, inputs: Array, mask: Array) -> tuple[Tree, Tree]:
     """Features under the statistics of the rows in `mask`, and those statistics."""
     return sharding.over_rows(partial(_train, network), params, inputs, mask)
 
 
-def infer(network: nn.Module, variables: Variables, inputs: Array) -> Array:
+def infer(network: nn.Module, variables: Variables, inputs: Array) -> Tree:
     """Features under stored statistics: no row depends on another."""
     collections = {"params": variables.params, STATISTICS: variables.statistics}
-    return network.apply(collections, inputs, None)  # type: ignore[return-value]
+    return network.apply(collections, inputs, None)
+
+
+def descend(variables: Variables, gradients: Tree, statistics: Tree, rate: float) -> Variables:
+    """One step of SGD, and of the running statistics toward those of its batch."""
+    return Variables(
+        optax.tree.add_scale(variables.params, -rate, gradients),
+        optax.incremental_update(statistics, variables.statistics, 1 - _STATISTICS_MOMENTUM),
+    )
 
 
 def trace_layers(

@@ -25,6 +25,12 @@ def torch_uniform(fan_in: int) -> nn.initializers.Initializer:
     return init  # type: ignore[return-value]
 
 
+def linear(x: Array, features: int) -> Array:
+    """Applies a new dense layer, inside a compact module."""
+    init = torch_uniform(x.shape[-1])
+    return nn.Dense(features, kernel_init=init, bias_init=init)(x)
+
+
 class Conv(nn.Module):
     """A 3×3 or 1×1 convolution without bias, fast inside compiled loops on a CPU."""
 
@@ -63,7 +69,7 @@ class BatchNorm(nn.Module):
             sums = [rows.sum(axis=1), jnp.square(rows).sum(axis=1)]
             moments = jnp.stack([jnp.full_like(sums[0], rows.shape[1]), *sums])
             count, *sums = sharding.total(jnp.sum(moments, axis=1, where=mask[:, None]))
-            mean, square = sums[0] / count, sums[1] / count
+            mean, square = (each / jnp.maximum(count, 1) for each in sums)
             var = jnp.maximum(square - mean**2, 0)  # One pass: `jnp.var` is far slower on a CPU.
             stored_mean.value = mean
             stored_var.value = var * count / jnp.maximum(count - 1, 1)  # Unbiased, as in PyTorch.

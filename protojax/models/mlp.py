@@ -17,15 +17,18 @@ class Settings:
 
 
 class MLP(nn.Module):
-    settings: Settings
+    hidden: int
+    layers: int
+    features: int | None
 
     @nn.compact
     def __call__(self, inputs: Array, mask: Array | None = None) -> Array:
         dense = partial(nn.Dense, kernel_init=nn.initializers.xavier_uniform())
         x = inputs.reshape(len(inputs), -1)
-        for _ in range(self.settings.layers):
-            x = nn.relu(dense(self.settings.hidden)(x))
-        return dense(self.settings.features)(x)
+        for _ in range(self.layers):
+            x = nn.relu(dense(self.hidden)(x))
+        return x if self.features is None else dense(self.features)(x)
 
 
-make = MLP
+def make(settings: Settings) -> MLP:
+    return MLP(settings.hidden, settings.layers, settings.features)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from protojax.errors import UserError
-from protojax.models.layers import BatchNorm, Conv, torch_uniform
+from protojax.models.layers import BatchNorm, Conv, linear
 from protojax.ranges import PositiveCount
 
 
@@ -33,22 +33,21 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    settings: Settings
+    width: int
+    grid: int
+    features: int | None
 
     @nn.compact
     def __call__(self, inputs: Array, mask: Array | None = None) -> Array:
         if inputs.ndim != 4:
             raise UserError("The resnet model needs images. For vectors, set model.name=mlp.")
-        width, features = self.settings.width, self.settings.features
+        width = self.width
         x = nn.relu(BatchNorm()(Conv(width)(inputs), mask))
         for stage in range(4):
             x = Block(width << stage, stride=2 if stage else 1)(x, mask)
             x = Block(width << stage, stride=1)(x, mask)
-        x = _pool(x, self.settings.grid)
-        if features is None:
-            return x
-        init = torch_uniform(x.shape[-1])
-        return nn.Dense(features, kernel_init=init, bias_init=init)(x)
+        x = _pool(x, self.grid)
+        return x if self.features is None else linear(x, self.features)
 
 
 def _pool(maps: Array, grid: int) -> Array:
@@ -61,4 +60,5 @@ def _pool(maps: Array, grid: int) -> Array:
     return jnp.hstack([maps[:, y, x].mean((1, 2)) for y in cells(height) for x in cells(width)])
 
 
-make = ResNet
+def make(settings: Settings) -> ResNet:
+    return ResNet(settings.width, settings.grid, settings.features)

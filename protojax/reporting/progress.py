@@ -1,16 +1,36 @@
 """Progress on standard error: a bar on a terminal, plain lines elsewhere."""
 
+import contextlib
 import statistics
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tqdm import tqdm
 
+_LEAST_LOGGED = 1000
+
+
+@contextlib.contextmanager
+def counter(total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """Yields a function that adds to the count. With no terminal, a long job logs each tenth."""
+    done = 0
+
+    def add(count: int) -> None:
+        nonlocal done
+        before, done = done, done + count
+        bar.update(count)
+        if bar.disable and total >= _LEAST_LOGGED and 10 * done // total > 10 * before // total:
+            print(f"{done:,} of {total:,} {unit}s", file=sys.stderr)
+
+    with tqdm(total=total, unit=unit, disable=None, leave=False, delay=1) as bar:
+        yield add
+
 
 class Progress:
-    def __init__(self, total_steps: int) -> None:
-        self._bar = tqdm(total=total_steps, unit="step", disable=None, leave=False, smoothing=0.05)
-        self._steps: dict[int, int] = {}
+    def __init__(self, steps_left: int, taken: dict[int, int]) -> None:
+        self._bar = tqdm(total=steps_left, unit="step", disable=None, leave=False, smoothing=0.05)
+        self._steps = dict(taken)
         self._accuracies: dict[int, float] = {}
 
     def update(self, event: dict[str, Any]) -> None:

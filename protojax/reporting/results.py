@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from protojax import __version__
+from protojax.data.dataset import Label
+from protojax.reporting.text import aligned
 from protojax.training.loop import Record
 
 FORMAT_VERSION = 1
@@ -18,6 +20,10 @@ _COLUMNS = {
     "final_accuracy": "final accuracy",
     "forgetting": "forgetting",
     "anytime_accuracy": "anytime accuracy",
+}
+_REMARKS = {
+    "validation": "Measured on validation data, held out from the training data.",
+    "held_out": "The data has no test split, so a fifth of each class was held out for testing.",
 }
 
 
@@ -29,10 +35,18 @@ def forgetting(accuracy_matrix: Sequence[Sequence[float | None]]) -> float | Non
     return float(np.mean(np.nanmax(matrix[:-1, :-1], axis=0) - matrix[-1, :-1]))
 
 
+def versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {"python": platform.python_version(), "protojax": __version__, **packages}
+
+
 def summarize(
     records: Sequence[Record],
     *,
     config: dict[str, Any],
+    tested_on: str,
+    class_names: Sequence[Label],
+    versions: dict[str, str],
     device: str,
     state_bytes: int,
     seconds: dict[str, float],
@@ -40,17 +54,18 @@ def summarize(
     def per_seed(value: Callable[[Any], Any]) -> list[Any]:
         return [None if record.diverged_at else value(record) for record in records]
 
-    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
         "format_version": FORMAT_VERSION,
         "config": config,
-        "versions": {"python": platform.python_version(), "protojax": __version__, **versions},
+        "versions": versions,
         "device": device,
+        "tested_on": tested_on,
+        "class_names": list(class_names),
         "seeds": [record.seed for record in records],
         "final_accuracy": per_seed(lambda record: record.accuracies[-1]),
         "forgetting": per_seed(lambda record: forgetting(record.accuracy_matrix)),
         "anytime_accuracy": per_seed(lambda record: statistics.fmean(record.accuracies)),
-        "calibration_error": per_seed(lambda record: record.latest.calibration_error),
+        "calibration_error": per_seed(lambda record: record.calibration_error),
         "accuracy_matrix": per_seed(lambda record: record.accuracy_matrix),
         "diverged_at": [record.diverged_at for record in records],
         "state_bytes": state_bytes,
@@ -67,11 +82,12 @@ def table(results: dict[str, Any]) -> str:
         rows.append([str(seed), *(_mean([value]) for value in values)])
     if len(results["seeds"]) > 1:
         rows.append(["mean ± sd", *map(_mean, columns)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.rjust, row, widths)) for row in rows]
+    lines = [aligned(rows)]
     for seed, step in zip(results["seeds"], results["diverged_at"], strict=True):
         if step:
             lines.append(f"Seed {seed} diverged at step {step} and is left out of the mean.")
+    if remark := _REMARKS.get(results["tested_on"]):
+        lines.append(remark)
     return "\n".join(lines)
 
 

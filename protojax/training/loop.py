@@ -1,7 +1,7 @@
 """The loop: takes a group of seeds through their streams."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 
 from protojax.data import pipeline
 from protojax.data.dataset import Split
-from protojax.data.scenario import Task, batched
+from protojax.data.scenario import Task, batched, consumed
 from protojax.learner import Batch, Tree
 from protojax.training import schedule
 from protojax.training.evaluation import Evaluation, evaluate
@@ -34,29 +34,49 @@ class Record:
     steps: int = 0
     accuracies: list[float] = dataclasses.field(default_factory=list)
     accuracy_matrix: list[list[float | None]] = dataclasses.field(default_factory=list)
-    latest: Evaluation | None = None
+    calibration_error: float | None = None
     diverged_at: int | None = None  # The first step, from 1, whose results were not finite.
+
+
+class Position(NamedTuple):
+    """Where a group of seeds stands."""
+
+    states: Tree  # Stacked, and padded to the placement's width.
+    records: list[Record]
+
+
+def start(programs: Programs, seeds: Sequence[int]) -> Position:
+    states = programs.init(np.resize(np.array(seeds, np.int32), programs.placement.width))
+    return Position(states, [Record(seed) for seed in seeds])
 
 
 def train(
     programs: Programs,
     data: Data,
-    plans: dict[int, list[Task]],
+    plans: Mapping[int, list[Task]],
+    position: Position,
     *,
     evaluate_every: int | None,
     log: Callable[[Event], None],
+    pause: Callable[[Position, bool], None],
     stopwatch: Stopwatch,
-) -> tuple[Tree, list[Record]]:
-    """Runs the seeds in `plans`, at most a placement's width of them.
+) -> tuple[Tree, list[Evaluation]]:
+    """Takes a group of seeds from `position` to the end of their streams, updating its records.
+
+    Between chunks it calls `pause`, with the position and whether a task has just ended.
 
     Returns:
-        The final states, stacked, and a record for each seed.
+        The final states, stacked, and each seed's last evaluation.
     """
-    width, streams = programs.placement.width, list(plans.values())
-    rows = programs.shapes.train[1]
-    records = [Record(seed) for seed in plans]
+    (state, records), evaluations = position, []
+    width, rows = programs.placement.width, programs.shapes.train[1]
+    streams, taken = [plans[each.seed] for each in records], [each.steps for each in records]
+    chunks = schedule.chunks(streams, (width, *programs.shapes.train), evaluate_every, taken)
     reached = np.zeros((width, data.num_classes), bool)
-    chunks = schedule.chunks(streams, (width, *programs.shapes.train), evaluate_every)
+    for i, stream in enumerate(streams):
+        reached[i, data.train.labels[consumed(stream, rows, taken[i])]] = True
+        for task in stream[: chunks[0].task]:
+            reached[i, task.classes] = True
 
     def report(record: Record, chunk: schedule.Chunk, event: str, values: dict[str, Any]) -> None:
         position = {"seed": record.seed, "task": chunk.task, "step": record.steps}
@@ -64,8 +84,6 @@ def train(
 
     with stopwatch("load"):
         batches = data.feed(data.train, np.stack([chunk.indices for chunk in chunks]))
-    with stopwatch("train"):
-        state = programs.init(np.resize(np.array(list(plans), np.int32), width))
 
     for chunk, batch in zip(chunks, stopwatch.each("train", batches), strict=True):
         with stopwatch("train"):
@@ -105,7 +123,9 @@ def train(
                     _remember(record, evaluation, chunk)
                     values = {k: getattr(evaluation, k) for k in ("accuracy", "task_accuracy")}
                     report(record, chunk, "evaluate", values)
-    return state, records
+        if chunk is not chunks[-1]:
+            pause(Position(state, records), chunk.ends_task)
+    return state, evaluations
 
 
 def _advance(record: Record, steps: int, metrics: Iterable[np.ndarray]) -> None:
@@ -116,7 +136,7 @@ def _advance(record: Record, steps: int, metrics: Iterable[np.ndarray]) -> None:
 
 
 def _remember(record: Record, evaluation: Evaluation, chunk: schedule.Chunk) -> None:
-    record.latest = evaluation
+    record.calibration_error = evaluation.calibration_error
     record.accuracies.append(evaluation.accuracy)
     if chunk.ends_task:
         row = evaluation.task_accuracy

@@ -7,15 +7,14 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from protojax import limits
 from protojax.learner import Tree
 from protojax.sharding import ROWS
 
 _SEEDS = "seeds"
 _MOST_DEVICES_PER_SEED = 2  # Each repeats the work that is not per row, and waits for the others.
-_USABLE_MEMORY = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +68,13 @@ class Placement:
 
     def free_bytes(self) -> int:
         """The memory that each device can count on."""
-        if stats := self.devices[0].memory_stats():
-            return int(_USABLE_MEMORY * (stats["bytes_limit"] - stats["bytes_in_use"]))
-        return int(_USABLE_MEMORY * psutil.virtual_memory().available / len(self.devices))
+        sharers = len(self.devices) if self.devices[0].platform == "cpu" else 1
+        return limits.free_bytes(self.devices[0]) // sharers
+
+    def holding(self, seeds: int) -> "Placement":
+        """Widened, if need be, for a group that began on more devices."""
+        each = math.ceil(seeds / len(self.devices))
+        return self if seeds <= self.width else Placement(self.devices, each * len(self.devices))
 
 
 def choose(seeds: int, *, splits_rows: bool, devices: Sequence[Any] | None = None) -> Placement:

@@ -10,13 +10,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.stages import Compiled
 
-from protojax import sharding
+from protojax import limits, sharding
 from protojax.control import max_over_seeds
-from protojax.errors import UserError
 from protojax.learner import Batch, Learner, Metrics, Spec, Tree, tree_bytes
 from protojax.training.placement import Placement
 
-_CHUNK_STEPS = 100
 _CHUNK_BYTES = 4 * 2**20
 _TEST_ROWS = 50
 _TEST_STEPS = 20
@@ -82,21 +80,22 @@ def classify_chunk(
 
 
 def build(
-    learner: Learner, spec: Spec, batch_size: int, placement: Placement, *, lockstep: bool
+    learner: Learner, spec: Spec, chunk: tuple[int, int], placement: Placement, *, lockstep: bool
 ) -> Programs:
     """Compiles for `placement`, or for fewer seeds at a time if they would not fit in memory.
 
     Args:
         learner: The method.
         spec: Its inputs.
-        batch_size: Rows in a step.
+        chunk: The most steps in a chunk, and the rows in a step.
         placement: The widest group to try.
         lockstep: Whether all seeds have tasks of the same lengths. If not, vmapped seeds pay for a
             select over the whole state at every step.
     """
+    limits.check_state(learner, placement.devices[0])
     while True:
         try:
-            programs = _compile(learner, spec, batch_size, placement, lockstep)
+            programs = _compile(learner, spec, chunk, placement, lockstep)
         except jax.errors.JaxRuntimeError as error:
             # An accelerator's compiler may itself refuse a program that will not fit.
             if "RESOURCE_EXHAUSTED" not in str(error) or not (half := placement.narrowed(2, 1)):
@@ -107,15 +106,12 @@ def build(
         if needed <= free:
             return programs
         if (narrower := placement.narrowed(needed, free)) is None:
-            raise UserError(
-                f"One seed needs {needed / 1e9:.2f} GB, and {free / 1e9:.2f} GB is free. Lower "
-                "memory_size, data.batch_size, data.image_size or the size of the model."
-            )
+            raise limits.refusal(needed, free)
         placement = narrower
 
 
 def _compile(
-    learner: Learner, spec: Spec, batch_size: int, placement: Placement, lockstep: bool
+    learner: Learner, spec: Spec, chunk: tuple[int, int], placement: Placement, lockstep: bool
 ) -> Programs:
     def fitting(steps: int, rows: int) -> tuple[int, int]:
         size = tree_bytes(jax.eval_shape(lambda: spec.blank_inputs(rows)))
@@ -134,7 +130,7 @@ def _compile(
     def classify(predictor: Tree, chunk: Array, steps: Array) -> tuple[Array, Array]:
         return classify_chunk(learner.predict, predictor, chunk, steps)
 
-    shapes = Shapes(fitting(_CHUNK_STEPS, batch_size), fitting(_TEST_STEPS, _TEST_ROWS))
+    shapes = Shapes(fitting(*chunk), fitting(_TEST_STEPS, _TEST_ROWS))
     number = array((), jnp.int32)
 
     # XLA compiles one program in the background while Python traces the next.
@@ -154,7 +150,7 @@ def _compile(
         training, _ = start(train, state, batches(*shapes.train), number, donate=True)
         ending = None
         if learner.end_task is not None:
-            ending, _ = start(learner.end_task, state, batches(batch_size), donate=True)
+            ending, _ = start(learner.end_task, state, batches(chunk[1]), donate=True)
         prepare, predictor = start(learner.prepare, state)
         classifying, _ = start(classify, predictor, batches(*shapes.test).inputs, number)
 
@@ -171,15 +167,9 @@ def _compile(
 
 def _peak_bytes(programs: Programs) -> int:
     """The most that one device holds at once."""
-
-    def peak(program: Any) -> int:
-        use = program.memory_analysis()
-        results = use.output_size_in_bytes - use.alias_size_in_bytes
-        return use.argument_size_in_bytes + results + use.temp_size_in_bytes
-
     state = programs.init.memory_analysis().output_size_in_bytes  # type: ignore[union-attr]
     updates = [programs.init, programs.train, programs.end_task]
     return max(
-        *(peak(program) for program in updates if program),
-        *(state + peak(program) for program in (programs.prepare, programs.classify)),
+        *(limits.peak_bytes(program) for program in updates if program),
+        *(state + limits.peak_bytes(program) for program in (programs.prepare, programs.classify)),
     )

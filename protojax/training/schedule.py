@@ -33,16 +33,23 @@ def stack(parts: Sequence[np.ndarray], shape: tuple[int, int, int]) -> np.ndarra
 
 
 def chunks(
-    plans: Sequence[list[Task]], shape: tuple[int, int, int], evaluate_every: int | None
+    plans: Sequence[list[Task]],
+    shape: tuple[int, int, int],
+    evaluate_every: int | None,
+    taken: Sequence[int],
 ) -> list[Chunk]:
-    """Chunks of `shape`. Where a seed's are cut does not depend on the seeds beside it."""
+    """Chunks of `shape`, for what follows each seed's first `taken` steps.
+
+    Where a seed's are cut does not depend on the seeds beside it.
+    """
     width, most_steps, rows = shape
-    result, done = [], np.zeros(width, int)
+    result, done, skip = [], np.pad(taken, (0, width - len(taken))), list(taken)
     for number, tasks in enumerate(zip(*plans, strict=True)):
-        pieces = [
-            _cut(batched(task.train, rows), done[seed], most_steps, evaluate_every)
-            for seed, task in enumerate(tasks)
-        ]
+        pieces = []
+        for seed, task in enumerate(tasks):
+            batches = batched(task.train, rows)
+            pieces.append(_cut(batches[skip[seed] :], done[seed], most_steps, evaluate_every))
+            skip[seed] = max(skip[seed] - len(batches), 0)
         # Seeds with shorter tasks wait at the start, so that all end the task together.
         for i in range(-max(map(len, pieces)), 0):
             parts = [each[i] if -i <= len(each) else each[0][:0] for each in pieces]

@@ -27,6 +27,11 @@ class Stopwatch:
             yield item
             start = time.perf_counter()
 
+    def add(self, earlier: dict[str, float]) -> None:
+        """Counts in the time of a run's earlier sittings."""
+        self._start -= earlier.get("total", 0)
+        self._seconds = {phase: own + earlier.get(phase, 0) for phase, own in self._seconds.items()}
+
     def seconds(self) -> dict[str, float]:
         seconds = {**self._seconds, "total": time.perf_counter() - self._start}
         return {phase: round(value, 3) for phase, value in seconds.items()}

@@ -8,6 +8,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 from protojax.data import sources
+from protojax.data.images import Sizing
 from protojax.errors import UserError
 
 
@@ -40,7 +41,7 @@ def test_mixed_sizes_and_withheld_test_labels(store):
     store(train=[0, 1, 1], test=[-1, -1], validation=[1])
     with pytest.raises(UserError, match=r"data\.image_size"):
         sources.load("pets")
-    data = sources.load("pets", image_size=4)
+    data = sources.load("pets", Sizing(4))
     assert data.class_names == ("cat", "dog")
     assert data.train.inputs.tolist() == np.full((3, 4, 4, 3), 9).tolist()
     assert sorted(data.train.labels) == [0, 1, 1]
@@ -49,11 +50,11 @@ def test_mixed_sizes_and_withheld_test_labels(store):
 
 def test_the_cache_serves_until_the_set_changes(store):
     store(train=[0, 1])
-    sources.load("pets", 4)
+    sources.load("pets", Sizing(4))
     with mock.patch.object(tfds, "builder", side_effect=AssertionError):
-        assert sources.load("pets", 4).test is None
+        assert sources.load("pets", Sizing(4)).test is None
     store("2.0.0", gray=50, train=[0, 1])
-    assert sources.load("pets", 4).train.inputs.max() == 50
+    assert sources.load("pets", Sizing(4)).train.inputs.max() == 50
 
 
 def test_an_unusable_cache_names_the_way_out(store, tmp_path, monkeypatch):
@@ -61,7 +62,7 @@ def test_an_unusable_cache_names_the_way_out(store, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("PROTOJAX_CACHE_DIR", str(tmp_path / "file"))
     with pytest.raises(UserError, match="PROTOJAX_CACHE_DIR"):
-        sources.load("pets", 4)
+        sources.load("pets", Sizing(4))
 
 
 def test_a_failed_download_is_one_message_that_names_the_way_out(python, tmp_path):

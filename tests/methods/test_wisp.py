@@ -12,7 +12,7 @@ from protojax.methods import wisp
 def make(inputs, classes, **settings):
     spec = Spec(inputs.shape[1:], inputs.dtype, classes)
     learner = wisp.make(wisp.Settings(**settings), None, spec)
-    return learner._make(f and jax.jit(f) for f in learner)
+    return learner.map(jax.jit)
 
 
 def fit(learner, inputs, labels, rows=10, state=None):
@@ -148,3 +148,17 @@ def test_units_constants_and_copies_of_columns_do_not_matter():
         return discriminant.scores(discriminant.solve(moments, 0.0), inputs).argmax(axis=1)
 
     assert np.mean(predict(messy) != predict(x)) < 0.005
+
+
+def test_refreshing_after_every_row_equals_solving_anew():
+    x, y = blobs([150, 150, 40], 30, 0.5)
+    x = x @ np.random.default_rng(0).normal(size=(30, 30)).astype("f")
+    x[:320, 0] = 0  # A feature that comes to life late.
+    learner, order = make(x, 3), np.r_[np.random.default_rng(0).permutation(300), 300:340]
+    state = fit(learner, x[order[:1]], y[order[:1]])
+    model = learner.prepare(state)
+    for row in order[1:]:
+        state = fit(learner, x[[row]], y[[row]], state=state)
+        model = learner.refresh(state, model)
+        got, expected = learner.predict(model, x[::20]), scores(learner, state, x[::20])
+        assert_allclose(jax.nn.softmax(got), jax.nn.softmax(expected), atol=5e-3)

@@ -1,3 +1,4 @@
+import copy
 from unittest import mock
 
 import jax
@@ -45,17 +46,29 @@ def expected_state(seed, plan):
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("every", [None, 37])
 @pytest.mark.parametrize(("devices", "width", "seeds"), [(1, 1, 1), (2, 2, 2), (2, 4, 3)])
-def test_each_seed_gets_its_own_stream_in_any_company(shuffle, every, devices, width, seeds):
+def test_each_seed_gets_its_own_stream_in_any_company_and_from_any_pause(
+    shuffle, every, devices, width, seeds
+):
     settings = scenario.Settings("toy", tasks=2, shuffle_classes=shuffle)
     dataset = Dataset(SPLIT, SPLIT, tuple("abcd"))
     plans = {seed: scenario.plan(dataset, settings, seed) for seed in range(3, 3 + seeds)}
     where = placement.Placement(tuple(jax.devices()[:devices]), width)
-    compiled = programs.build(CHECKSUM, SPEC, 2, where, lockstep=not shuffle)
+    compiled = programs.build(CHECKSUM, SPEC, (100, 2), where, lockstep=not shuffle)
     data = loop.Data(SPLIT, SPLIT, 4, lambda split, cs: (pipeline.gather(split, c) for c in cs))
-    events = []
-    states, records = loop.train(
-        compiled, data, plans, evaluate_every=every, log=events.append, stopwatch=Stopwatch()
-    )
+    events, pauses, start = [], [], loop.start(compiled, list(plans))
+
+    def pause(position, ends_task):
+        pauses.append((np.array(position.states), copy.deepcopy(position.records), len(events)))
+
+    def train(position, log, pause):
+        options = {"evaluate_every": every, "stopwatch": Stopwatch()}
+        return loop.train(compiled, data, plans, position, log=log, pause=pause, **options)[0]
+
+    states, records = train(start, events.append, pause), start.records
+    for saved, resumed, logged in pauses:
+        rest, position = [], loop.Position(jax.device_put(saved, where.sharding), resumed)
+        assert np.array_equal(train(position, rest.append, lambda *_: None), states)
+        assert (resumed, rest) == (records, events[logged:])
     for state, record, (seed, plan) in zip(
         np.asarray(states), records, plans.items(), strict=False
     ):
@@ -91,7 +104,7 @@ def test_seeds_that_do_not_fit_together_run_in_smaller_groups():
     def build(free):
         with mock.patch.object(placement.Placement, "free_bytes", return_value=free):
             widest = placement.Placement(tuple(jax.devices()), 64)
-            return programs.build(CHECKSUM, SPEC, 2, widest, lockstep=True).placement.width
+            return programs.build(CHECKSUM, SPEC, (100, 2), widest, lockstep=True).placement.width
 
     assert build(10**9) == 64
     assert 2 < build(200_000) < 64
@@ -109,7 +122,7 @@ def test_a_group_that_the_compiler_refuses_is_halved():
 
     with mock.patch.object(programs, "_compile", refusing):
         widest = placement.Placement(tuple(jax.devices()), 64)
-        assert programs.build(CHECKSUM, SPEC, 2, widest, lockstep=True).placement.width == 16
+        assert programs.build(CHECKSUM, SPEC, (100, 2), widest, lockstep=True).placement.width == 16
 
 
 def test_the_training_core_imports_without_tensorflow(python):
