@@ -22,7 +22,7 @@ import jax
 import numpy as np
 
 from protojax import config
-from protojax.learner import Batch, Spec
+from protojax.learner import Batch
 from protojax.linalg import dot
 from protojax.main import configure_jax
 from protojax.training import placement, programs
@@ -83,10 +83,10 @@ def peak_flops() -> float:
 
 def time_ours(case: Case, checked: config.Checked, seeds: int) -> dict[str, float]:
     dtype = np.uint8 if len(case.input_shape) == 3 else np.float32
-    spec = Spec(case.input_shape, dtype, case.classes, checked.run.memory_size)
+    spec = checked.spec(case.input_shape, np.dtype(dtype), case.classes)
     learner = checked.learner(spec)
-    where = placement.choose(seeds, splits_rows=checked.splits_rows(spec))
-    compiled = programs.build(learner, spec, ROWS, where, lockstep=True)
+    where = placement.choose(seeds, splits_rows=checked.is_convolutional(spec))
+    compiled = programs.build(learner, spec, (100, ROWS), where, lockstep=True)
     width, rng = compiled.placement.width, np.random.default_rng(0)
 
     def chunk(steps: int, rows: int) -> Batch:

@@ -23,6 +23,10 @@ _LEAST_RIDGE_PER_FEATURE = 1e-6
 
 _MOST_DRIFT = 0.2
 
+# Classes that lie far apart are not Gaussian enough to justify the odds that their distance implies.
+# This is the most that the squared length of a typical mean counts for, fitted on validation data.
+_LONGEST = 14
+
 
 class Moments(NamedTuple):
     counts: Array  # [classes]
@@ -212,7 +216,7 @@ def _calibrated(moments: Moments, system: _System, weights: Array) -> Discrimina
     noise = width * (1 / jnp.maximum(counts, 1) - classes / samples)
     kept = jnp.where(noise > 0, jnp.sqrt(typical / (typical + noise)), 1)
 
-    temperature = _temperature(samples, classes, width)
+    temperature = jnp.maximum(_temperature(samples, classes, width), typical / _LONGEST)
     return Discriminant(
         origin=system.centre,
         weights=weights * kept / temperature,

@@ -144,11 +144,6 @@ def sample(memory: Memory, key: Array, rows: int, limit: Array | None = None) ->
     return Batch(jax.tree.map(lambda x: x[slots], memory.inputs), memory.labels[slots], mask)
 
 
-def sample_like(memory: Memory, key: Array, batch: Batch) -> Batch:
-    """Draws as many exemplars as the batch has real rows."""
-    return sample(memory, key, len(batch.mask), batch.mask.sum())
-
-
 def _groups(layout: Layout, batch: Batch) -> Array:
     return jnp.minimum(batch.labels, len(layout.ranks) - 1)
 

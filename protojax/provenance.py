@@ -1,10 +1,10 @@
 """What a run's results depend on, so that a workdir is never continued with something else."""
 
-import functools
 import hashlib
 import inspect
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 def _collect(code: Any, files: dict[Path, str], home: Path | None = None) -> None:
     """Adds the file that defines `code`, and what that imports from here or from beside it."""
-    code = code.func if isinstance(code, functools.partial) else code
+    code = code.func if isinstance(code, partial) else code
     if inspect.isfunction(code):
         names = code.__globals__
     elif inspect.ismodule(code):

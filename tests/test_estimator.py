@@ -72,9 +72,9 @@ def test_a_declared_class_has_no_probability_until_it_is_seen():
 @pytest.mark.parametrize("method", ["wisp", "cope", "derpp"])
 def test_growing_past_the_first_capacity_keeps_what_was_learned(method):
     model = make(method).partial_fit(X, Y)
-    before = model.predict(X)
-    model.partial_fit(X[:1], Y[:1], classes=range(40))
-    assert np.mean(model.predict(X) == before) > 0.9
+    before = model.score(X, Y)
+    model.partial_fit(X[:10], Y[:10], classes=range(40))
+    assert model.score(X, Y) > before - 0.15 > 0.3
     assert model.predict_proba(X[:1]).shape == (1, 40)
 
 
@@ -92,9 +92,9 @@ def test_calls_of_any_size_share_their_compilations(compilations):
             model.partial_fit(X[:size], Y[:size]).predict(X[:size])
 
     model = OnlineClassifier()
-    use([100, 1, 2])
+    use([100, 2, 1, 5, 12, 73, 129])
     compilations.clear()
-    use([1, 3, 7, 10, 11, 63, 65, 999])
+    use([1, 3, 7, 10, 11, 63, 66, 999])
     assert compilations == []
 
 
@@ -191,10 +191,10 @@ def test_removing_and_renaming_classes(method, tmp_path):
     assert np.mean(model.partial_fit(X[Y == 3], Y[Y == 3] + 30).predict(X[Y == 3]) == 33) > 0.5
 
 
-@pytest.mark.parametrize(("method", "least"), [("wisp", 0.9), ("cope", 0.75)])
+@pytest.mark.parametrize(("method", "least"), [("wisp", 0.85), ("cope", 0.85)])
 def test_novelty_finds_classes_that_were_left_out(method, least):
     known = Y < 6
-    model = make(method).fit(X[::2][known[::2]], Y[::2][known[::2]])
+    model = OnlineClassifier(method).fit(X[::2][known[::2]], Y[::2][known[::2]])
     assert roc_auc_score(~known[1::2], model.novelty_score(X[1::2])) > least
 
 

@@ -63,10 +63,11 @@ def scan(root: Path) -> tuple[Files, Files | None]:
         next((folders[name] for name in names if name in folders), None)
         for names in (_TRAIN, _TEST)
     )
-    # A class may be called "train" too, but its folder has images in it.
-    if not train or _loose_images(train) or not _entries(train):
+    others = [path for name, path in folders.items() if name not in _TRAIN + _TEST]
+    # A class may be called "train" too, but then its folder holds images.
+    if not train or not any(map(Path.is_dir, _entries(train))) or (others and _loose_images(train)):
         return scan_classes(root), None
-    if others := [path for name, path in folders.items() if name not in _TRAIN + _TEST]:
+    if others:
         raise UserError(
             f"{others[0]} is beside the split {train.name}/, but is no split itself. "
             f"If it is a class, move it into {train.name}/."

@@ -34,7 +34,8 @@ def _unpack(path: Path, folder: Path) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
-            layout = next((each for each in _LAYOUTS if f"x{each[-1]}" in members), ("",))
+            suffixes = {name[1:] for name in members if name[0] in "xy"}
+            layout = next((each for each in _LAYOUTS if each[-1] in suffixes), ("",))
             keys = [f"{part}{suffix}" for suffix in layout for part in "xy"]
             if missing := [key for key in keys if key not in members]:
                 raise UserError(

@@ -9,7 +9,7 @@ from msgspec import Meta
 from protojax.data.dataset import Dataset, Split, hold_out
 from protojax.data.images import LARGEST_SIDE
 from protojax.errors import UserError
-from protojax.ranges import Fraction, PositiveCount, ProperFraction
+from protojax.ranges import Fraction, PositiveCount, ProperFraction, RowCount
 
 PADDING = -1  # An index that stands for no sample.
 
@@ -19,7 +19,7 @@ class Settings:
     source: str
     image_size: Annotated[int, Meta(ge=1, le=LARGEST_SIDE)] | None = None
     tasks: PositiveCount = 5
-    batch_size: Annotated[int, Meta(ge=1, le=4096)] = 10  # Losses compare all pairs of rows.
+    batch_size: RowCount = 10
     samples_per_task: PositiveCount | tuple[PositiveCount, ...] | None = None
     test_samples_per_task: PositiveCount | None = None
     shuffle_classes: bool = False

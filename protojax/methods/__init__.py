@@ -36,12 +36,12 @@ class Method(NamedTuple):
 
 METHODS = {
     "cope": Method(cope.Settings, cope.make, "per_class"),
-    "cope_ce": Method(baseline.Settings, er.make_balanced, "per_class"),
+    "cope_ce": Method(baseline.ReplaySettings, er.make_balanced, "per_class"),
     "derpp": Method(derpp.Settings, derpp.make, "shared"),
     "dvc": Method(dvc.Settings, dvc.make, "shared"),
-    "er": Method(baseline.Settings, er.make, "shared"),
-    "er_ace": Method(baseline.Settings, er_ace.make, "shared"),
-    "finetune": Method(baseline.Settings, er.make),
+    "er": Method(baseline.ReplaySettings, er.make, "shared"),
+    "er_ace": Method(baseline.ReplaySettings, er_ace.make, "shared"),
+    "finetune": Method(baseline.Settings, er.make_finetune),
     "gem": Method(gem.Settings, gem.make, "shared"),
     "gss": Method(gss.Settings, gss.make, "shared"),
     "icarl": Method(icarl.Settings, icarl.make, "per_class"),

@@ -14,7 +14,7 @@ from protojax.errors import UserError
 from protojax.learner import Batch, Learner, Metrics, Spec, Tree, as_float
 from protojax.models import calls, heads
 from protojax.models.calls import Variables
-from protojax.ranges import Positive, PositiveCount
+from protojax.ranges import Positive, PositiveCount, RowCount
 
 _INFERENCE_ROWS = 50
 
@@ -23,6 +23,11 @@ _INFERENCE_ROWS = 50
 class Settings:
     learning_rate: Positive = 0.05
     iterations: PositiveCount = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplaySettings(Settings):
+    replay_rows: RowCount = 10
 
 
 class Model(NamedTuple):
@@ -150,10 +155,9 @@ def learner(
 
 
 def replay_learner(
+    settings: Settings,
     network: heads.Headed,
     spec: Spec,
-    rate: float,
-    iterations: int,
     make_loss: Callable[[Model, memory.Memory, Batch, Array], Loss],
     *,
     balanced: bool = False,
@@ -165,10 +169,10 @@ def replay_learner(
     ) -> tuple[Variables, memory.Memory, Metrics]:
         def iterate(variables: Variables, key: Array) -> tuple[Variables, Array]:
             loss = make_loss(model._replace(network=variables), exemplars, batch, key)
-            return sgd(network, variables, rate, loss)
+            return sgd(network, variables, settings.learning_rate, loss)
 
         learn_key, store_key = jax.random.split(key)
-        variables, metrics = repeat(iterations, iterate, model.network, learn_key)
+        variables, metrics = repeat(settings.iterations, iterate, model.network, learn_key)
         return variables, memory.offer(exemplars, batch, store_key), metrics
 
     return learner(network, spec, lambda _: memory.empty(spec, balanced=balanced), update)

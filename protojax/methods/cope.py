@@ -83,7 +83,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
 
         def iterate(model: Model, iteration: Array) -> tuple[Model, Tree]:
             draw_key = jax.random.fold_in(key, iteration)
-            both = concatenate(batch, memory.sample_like(exemplars, draw_key, batch))
+            both = concatenate(batch, memory.sample(exemplars, draw_key, rows, batch.mask.sum()))
             model, features, metrics = descend(model, both)
             counts = (jnp.arange(len(features)) >= rows) | (iteration == settings.iterations - 1)
             return model, (Batch(features, both.labels, both.mask & counts), metrics)

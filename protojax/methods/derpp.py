@@ -19,7 +19,7 @@ from protojax.ranges import NonNegative, Positive
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(baseline.Settings):
+class Settings(baseline.ReplaySettings):
     learning_rate: Positive = 0.03
     logit_weight: NonNegative = 0.1
     label_weight: NonNegative = 0.5
@@ -35,7 +35,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
         model: Model, exemplars: memory.Memory, batch: Batch, key: Array
     ) -> tuple[Variables, memory.Memory, Metrics]:
         def draw(key: Array) -> tuple[Batch, Array]:
-            (inputs, logits), labels, mask = memory.sample_like(exemplars, key, batch)
+            (inputs, logits), labels, mask = memory.sample(exemplars, key, settings.replay_rows)
             return Batch(inputs, labels, mask), logits
 
         def iterate(variables: Variables, key: Array) -> tuple[Variables, Array]:

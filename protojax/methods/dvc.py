@@ -60,7 +60,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
         new = paired(batch, keys[0])
         candidates = paired(memory.sample(exemplars, keys[1], settings.candidates), keys[2])
         replay = mir.most_interfered(
-            network, params, rate, lambda f: loss(f, new), gradient_length, candidates, batch
+            settings, network, params, lambda f: loss(f, new), gradient_length, candidates
         )
         return lambda forward: loss(forward, new) + loss(forward, replay)
 
@@ -72,6 +72,6 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
         return state._replace(model=state.model._replace(network=variables))
 
     baseline.require_memory(spec)
-    network, rate = baseline.classifier(network, spec), settings.learning_rate
-    learner = baseline.replay_learner(network, spec, rate, settings.iterations, make_loss)
+    network = baseline.classifier(network, spec)
+    learner = baseline.replay_learner(settings, network, spec, make_loss)
     return learner._replace(init=init)

@@ -9,17 +9,17 @@ from jax import Array
 from protojax import memory, prototypes
 from protojax.learner import Batch, Learner, Spec
 from protojax.methods import baseline
-from protojax.methods.baseline import Loss, Model, Settings
+from protojax.methods.baseline import Loss, Model, ReplaySettings
 
 
-def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
+def make(settings: ReplaySettings, network: nn.Module, spec: Spec) -> Learner:
     def make_loss(model: Model, exemplars: memory.Memory, batch: Batch, key: Array) -> Loss:
         present = prototypes.present(batch.labels, batch.mask, spec.num_classes)
-        replay = memory.sample_like(exemplars, key, batch)
+        replay = memory.sample(exemplars, key, settings.replay_rows)
         return lambda forward: (
             forward.cross_entropy(batch, present) + forward.cross_entropy(replay, model.seen)
         )
 
     baseline.require_memory(spec)
-    network, rate = baseline.classifier(network, spec), settings.learning_rate
-    return baseline.replay_learner(network, spec, rate, settings.iterations, make_loss)
+    network = baseline.classifier(network, spec)
+    return baseline.replay_learner(settings, network, spec, make_loss)

@@ -25,7 +25,7 @@ _FIRST_SCORE = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(baseline.Settings):
+class Settings(baseline.ReplaySettings):
     comparisons: PositiveCount = 10
 
 
@@ -45,8 +45,9 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
         exemplars = memory.empty(spec, balanced=False)
         return exemplars._replace(inputs=(exemplars.inputs, jnp.zeros(spec.memory_size, "f")))
 
-    def draw(exemplars: memory.Memory, key: Array, batches: int, rows: int) -> Batch:
+    def draw(exemplars: memory.Memory, key: Array, batches: int) -> Batch:
         """`[batches, rows]` distinct exemplars, as far as they go."""
+        rows = settings.replay_rows
         (inputs, _), labels, mask = memory.sample(exemplars, key, batches * rows)
         drawn = Batch(inputs, labels, jnp.pad(mask, (0, batches * rows - len(mask))))
         return jax.tree.map(lambda x: jnp.resize(x, (batches, rows, *x.shape[1:])), drawn)
@@ -65,7 +66,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
             return when(replay.mask.any(), lambda each: descend(each, replay)[0], variables), loss
 
         replay_key, store_key = jax.random.split(key)
-        replays = draw(exemplars, replay_key, settings.iterations, len(batch.mask))
+        replays = draw(exemplars, replay_key, settings.iterations)
         variables, each = lax.scan(iterate, model.network, replays)
         return variables, store(variables, exemplars, batch, store_key), {"loss": each.mean()}
 
@@ -86,7 +87,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
             return jnp.where(others.mask.any(), cosines.max(), _FIRST_SCORE)
 
         draw_key, add_key, swap_key = jax.random.split(key, 3)
-        others = draw(exemplars, draw_key, settings.comparisons, len(batch.mask))
+        others = draw(exemplars, draw_key, settings.comparisons)
         directions = lax.map(direction, others)
         room = spec.memory_size - exemplars.layout.counts[0]
         fits = batch.mask & (jnp.cumsum(batch.mask) <= room)

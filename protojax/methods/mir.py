@@ -15,30 +15,28 @@ from protojax import memory
 from protojax.learner import Batch, Learner, Spec, Tree, select
 from protojax.methods import baseline
 from protojax.methods.baseline import Forward, Loss, Model
-from protojax.ranges import PositiveCount
+from protojax.ranges import RowCount
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(baseline.Settings):
-    candidates: PositiveCount = 50
+class Settings(baseline.ReplaySettings):
+    candidates: RowCount = 50
 
 
 def most_interfered(
+    settings: Settings,
     network: nn.Module,
     params: Tree,
-    rate: float,
     loss: Loss,
     harm: Callable[[Forward], Array],
     candidates: Batch,
-    batch: Batch,
 ) -> Batch:
-    """As many candidates as the batch has rows: those whose `harm` a step on `loss` raises most."""
+    """The candidates whose `harm` a step on `loss` raises most."""
     _, gradients, _ = baseline.gradient(network, params, loss)
-    trial = optax.tree.add_scale(params, -rate, gradients)
+    trial = optax.tree.add_scale(params, -settings.learning_rate, gradients)
     rises = harm(Forward(network, trial)) - harm(Forward(network, params))
-    rows = min(len(batch.mask), len(rises))
-    chosen = select(candidates, lax.top_k(jnp.where(candidates.mask, rises, -jnp.inf), rows)[1])
-    return chosen._replace(mask=chosen.mask & (jnp.arange(rows) < batch.mask.sum()))
+    rows = min(settings.replay_rows, len(rises))
+    return select(candidates, lax.top_k(jnp.where(candidates.mask, rises, -jnp.inf), rows)[1])
 
 
 def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
@@ -50,13 +48,10 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
             logits = forward(candidates).head
             return optax.softmax_cross_entropy_with_integer_labels(logits, candidates.labels)
 
-        candidates, params = (
-            memory.sample(exemplars, key, settings.candidates),
-            model.network.params,
-        )
-        replay = most_interfered(network, params, rate, loss, harm, candidates, batch)
+        candidates = memory.sample(exemplars, key, settings.candidates)
+        replay = most_interfered(settings, network, model.network.params, loss, harm, candidates)
         return lambda forward: loss(forward) + forward.cross_entropy(replay)
 
     baseline.require_memory(spec)
-    network, rate = baseline.classifier(network, spec), settings.learning_rate
-    return baseline.replay_learner(network, spec, rate, settings.iterations, make_loss)
+    network = baseline.classifier(network, spec)
+    return baseline.replay_learner(settings, network, spec, make_loss)

@@ -19,7 +19,7 @@ from protojax.ranges import Positive
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(baseline.Settings):
+class Settings(baseline.ReplaySettings):
     learning_rate: Positive = 0.1
     temperature: Positive = 0.09
 
@@ -37,10 +37,10 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
 
         keys = jax.random.split(key, 3)
         new = with_views(batch, keys[0])
-        replay = with_views(memory.sample_like(exemplars, keys[1], batch), keys[2])
+        replay = with_views(memory.sample(exemplars, keys[1], settings.replay_rows), keys[2])
         return loss
 
     baseline.require_memory(spec)
-    head, rate = heads.Cosine(spec.num_classes, settings.temperature), settings.learning_rate
+    head = heads.Cosine(spec.num_classes, settings.temperature)
     network = heads.replace_last_layer(network, head)
-    return baseline.replay_learner(network, spec, rate, settings.iterations, make_loss)
+    return baseline.replay_learner(settings, network, spec, make_loss)

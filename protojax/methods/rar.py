@@ -19,7 +19,7 @@ from protojax.ranges import Fraction, Positive, PositiveCount
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(baseline.Settings):
+class Settings(baseline.ReplaySettings):
     learning_rate: Positive = 0.1
     repeats: PositiveCount = 10
     strength: Fraction = 14 / 30
@@ -36,11 +36,11 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
             return first + second
 
         draw_key, view_key = jax.random.split(key)
-        both = concatenate(batch, memory.sample_like(exemplars, draw_key, batch))
+        both = concatenate(batch, memory.sample(exemplars, draw_key, settings.replay_rows))
         change = partial(randaugment.change, strength=settings.strength)
         views = both._replace(inputs=augment.each_row(view_key, as_float(both.inputs), change))
         return loss
 
     baseline.require_memory(spec)
-    network, steps = baseline.classifier(network, spec), settings.repeats * settings.iterations
-    return baseline.replay_learner(network, spec, settings.learning_rate, steps, make_loss)
+    repeated = dataclasses.replace(settings, iterations=settings.repeats * settings.iterations)
+    return baseline.replay_learner(repeated, baseline.classifier(network, spec), spec, make_loss)

@@ -16,14 +16,14 @@ from protojax.learner import Batch, Learner, Spec, as_float, concatenate
 from protojax.methods import baseline
 from protojax.methods.baseline import Forward, Loss, Model, State
 from protojax.models import heads
-from protojax.ranges import Positive, PositiveCount
+from protojax.ranges import Positive, RowCount
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings(baseline.Settings):
+class Settings(baseline.ReplaySettings):
     learning_rate: Positive = 0.1
     temperature: Positive = 0.07
-    replay_rows: PositiveCount = 100
+    replay_rows: RowCount = 100
 
 
 class Predictor(NamedTuple):
@@ -61,6 +61,6 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
         return jnp.where(predictor.model.seen, cosines / settings.temperature, -jnp.inf)
 
     baseline.require_memory(spec)
-    network, rate = heads.replace_last_layer(network, heads.Projection()), settings.learning_rate
-    learner = baseline.replay_learner(network, spec, rate, settings.iterations, make_loss)
+    network = heads.replace_last_layer(network, heads.Projection())
+    learner = baseline.replay_learner(settings, network, spec, make_loss)
     return learner._replace(prepare=prepare, embed=embed, predict=predict)  # type: ignore[arg-type]

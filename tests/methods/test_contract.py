@@ -2,13 +2,16 @@
 
 import re
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from protojax import config
-from protojax.methods import METHODS
+from protojax.learner import Spec
+from protojax.methods import METHODS, ppe
+from protojax.models import BatchNorm, Conv
 from protojax.testing import check_learner
 from protojax.training import placement, programs
 
@@ -24,7 +27,6 @@ CASES = {
     "ppe-resnet": (IMAGE, {**RESNET, "method.warmup_steps": 1}),
     "wisp-images": (IMAGE, {"method.first_filters": 8, "method.second_filters": 16}),
 }
-each_case = pytest.mark.parametrize("case", CASES)
 
 
 def build(case):
@@ -35,9 +37,20 @@ def build(case):
     return checked.learner(spec), spec
 
 
-@each_case
+class OneConvolution(nn.Module):
+    @nn.compact
+    def __call__(self, inputs, mask):
+        return nn.relu(BatchNorm()(Conv(4, stride=2)(inputs), mask)).mean(axis=(1, 2))
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "ppe-resnet"])
 def test_the_contract(case):
     check_learner(*build(case), rows=60 if "wisp" in case else 10)
+
+
+def test_the_contract_of_ppe_with_convolutions():
+    spec = Spec(IMAGE, np.uint8, 5)
+    check_learner(ppe.make(ppe.Settings(0.001, warmup_steps=1), OneConvolution(), spec), spec)
 
 
 def test_the_contract_catches_a_learner_that_reads_padding():
@@ -48,7 +61,7 @@ def test_the_contract_catches_a_learner_that_reads_padding():
 
 
 @pytest.mark.parametrize(
-    ("case", "seeds"), [(case, 4) for case in CASES] + [(case, 1) for case in CASES if "-" in case]
+    ("case", "seeds"), [(case, 4) for case in CASES] + [("cope-resnet", 1), ("wisp-images", 1)]
 )
 def test_it_lowers_for_accelerators(case, seeds):
     learner, spec = build(case)

@@ -51,7 +51,7 @@ def test_a_term_can_be_switched_off(off, left):
 def test_a_step_does_not_copy_the_memory(seeds, splits_rows, iterations):
     learner, spec = cope(memory_size=4321, iterations=iterations)
     where = placement.choose(seeds, splits_rows=splits_rows)
-    text = programs.build(learner, spec, 4, where, lockstep=True).train.as_text()
+    text = programs.build(learner, spec, (100, 4), where, lockstep=True).train.as_text()
     in_loops = text.partition("\nENTRY")[0]
     assert "f32[4321,4]" in in_loops
     assert not re.search(r"= f32\[4321,4\]\S* copy\(", in_loops)

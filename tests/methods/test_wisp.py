@@ -162,3 +162,11 @@ def test_refreshing_after_every_row_equals_solving_anew():
         model = learner.refresh(state, model)
         got, expected = learner.predict(model, x[::20]), scores(learner, state, x[::20])
         assert_allclose(jax.nn.softmax(got), jax.nn.softmax(expected), atol=5e-3)
+
+
+def test_classes_that_lie_far_apart_do_not_make_a_doubtful_input_certain():
+    x, y = blobs([200, 200], 20, 10)
+    learner, means = make(x, 2), x.reshape(2, 200, -1).mean(axis=1)
+    near_the_border = np.array([[0.51, 0.49]], "f") @ means
+    probability = jax.nn.softmax(scores(learner, fit(learner, x, y), near_the_border))[0, 0]
+    assert float(probability) == pytest.approx(1 / (1 + np.exp(-2 * 0.02 * 14)), abs=0.01)

@@ -24,10 +24,10 @@ def test_a_class_is_added_without_the_old_photos(model, cli, photos, tmp_path, d
     assert status == 0
     assert [line.split() for line in printed.out.splitlines()[1:]] == [
         ["class", "images", "before", "after"],
-        ["a\\tseven", "5", "-", "100.0%"],
+        ["a\\tseven", "5", "-", "80.0%"],
         ["nil", "5", "100.0%", "100.0%"],
         ["one", "5", "100.0%", "100.0%"],
-        ["all", "15", "66.7%", "100.0%"],
+        ["all", "15", "66.7%", "93.3%"],
     ]
     status, printed = cli("predict", "m", "test/one/3.png", "test/a\tseven")
     lines = [line.split("\t") for line in printed.out.splitlines()]

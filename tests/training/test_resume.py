@@ -99,7 +99,7 @@ def test_a_checkpoint_that_is_cut_short_gives_way_to_the_one_before(cli, stop, t
     stop(25, *flags(), "--workdir=out")
     newest = max(tmp_path.glob("out/checkpoints/*"), key=lambda path: int(path.name))
     largest = max(newest.rglob("*"), key=lambda path: path.stat().st_size)
-    largest.write_bytes(largest.read_bytes()[:-1000])
+    largest.write_bytes(largest.read_bytes()[:1000])
     status, printed = cli(*flags(), "--workdir=out")
     assert (status, "is damaged" in printed.err, "Resuming" in printed.err) == (0, True, True)
     assert outcome(tmp_path / "out") == outcome(tmp_path / "whole")
