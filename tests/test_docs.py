@@ -35,14 +35,20 @@ def test_python(page, tmp_path, monkeypatch):
 
 def test_your_data(cli, photos, digits, tmp_path, monkeypatch):
     few_filters = dataclasses.make_dataclass(
-        "Few", [("first_filters", int, 8), ("second_filters", int, 16)], bases=(METHODS["wisp"].settings,), frozen=True
+        "Few",
+        [("first_filters", int, 8), ("second_filters", int, 16)],
+        bases=(METHODS["wisp"].settings,),
+        frozen=True,
     )
     monkeypatch.setitem(METHODS, "wisp", METHODS["wisp"]._replace(settings=few_filters))
     photos(tmp_path / "photos", {"mug": 0, "plate": 1})
     photos(tmp_path / "more_photos", {"fork": 4})
     photos(tmp_path / "test_photos", {"mug": 0, "plate": 1, "fork": 4}, digits.test, 5)
     *model_commands, benchmark = commands("docs/your-data.md")
-    for arguments in [[*benchmark, "--config.method.first_filters=8", "--config.method.second_filters=16"], *model_commands]:
+    for arguments in [
+        [*benchmark, "--config.method.first_filters=8", "--config.method.second_filters=16"],
+        *model_commands,
+    ]:
         status, printed = cli(*arguments)
         assert status == 0, printed.err
     assert "test_photos/fork/0.png\tfork\t" in printed.out
@@ -69,7 +75,9 @@ def test_adding_a_method_and_a_network(cli, tmp_path, monkeypatch):
     assert (status, "my_network.py has changed" in printed.err) == (2, True)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

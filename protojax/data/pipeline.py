@@ -27,4 +27,8 @@ def prefetched(split: Split, chunks: np.ndarray) -> Iterator[Batch]:
         return Batch(*tf.numpy_function(lambda i: tuple(gather(split, i)), [indices], dtypes))
 
     read = tf.autograph.experimental.do_not_convert(read)
-    return tf.data.Dataset.from_tensor_slices(chunks).map(read).prefetch(1).as_numpy_iterator()
+    dataset = tf.data.Dataset.from_tensor_slices(chunks).map(read).prefetch(1)
+    # The autotuner's thread sleeps for up to a minute, and closing the iterator can wait for it.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options).as_numpy_iterator()

@@ -12,15 +12,15 @@ from protojax.methods import baseline
 from protojax.methods.baseline import Loss, Model, ReplaySettings
 
 
-def make(settings: ReplaySettings, network: nn.Module, spec: Spec, *, balanced: bool = False) -> Learner:
+def make(
+    settings: ReplaySettings, network: nn.Module, spec: Spec, *, balanced: bool = False
+) -> Learner:
     def make_loss(model: Model, exemplars: memory.Memory, batch: Batch, key: Array) -> Loss:
         both = concatenate(batch, memory.sample(exemplars, key, settings.replay_rows))
         return lambda forward: forward.cross_entropy(both)
 
     network = baseline.classifier(network, spec)
-    return baseline.replay_learner(
-        settings, network, spec, make_loss, balanced=balanced
-    )
+    return baseline.replay_learner(settings, network, spec, make_loss, balanced=balanced)
 
 
 def make_balanced(settings: ReplaySettings, network: nn.Module, spec: Spec) -> Learner:

@@ -30,7 +30,7 @@ def pays(x: Array, least_channels: int) -> bool:
     """Channels repay the transforms of the maps, and pixels repay that of the kernel."""
     rows, height, width, channels = x.shape
     tiles_fit = height % _TILE == 0 and width % _TILE == 0
-    return tiles_fit and least_channels <= channels < rows * height * width / 2
+    return tiles_fit and least_channels <= channels <= rows * height * width / 2
 
 
 def convolve(x: Array, kernel: Array) -> Array:

@@ -66,7 +66,9 @@ def test_mir_picks_the_exemplars_whose_loss_rises_most():
     trial = optax.tree.add_scale(params, -0.5, jax.grad(lambda p: each_loss(p, new).mean())(params))
     rises = (each_loss(trial, candidates) - each_loss(params, candidates))[:12]
     loss, harm = (lambda f: f.cross_entropy(new)), (lambda f: each_loss(f.params, candidates))
-    chosen = mir.most_interfered(mir.Settings(0.5, replay_rows=3), network, params, loss, harm, candidates)
+    chosen = mir.most_interfered(
+        mir.Settings(0.5, replay_rows=3), network, params, loss, harm, candidates
+    )
     assert_allclose(chosen.inputs, candidates.inputs[np.argsort(-rises)[:3]])
 
 
@@ -175,7 +177,9 @@ def test_pass_keeps_prototypes_and_their_spread_in_place_of_samples():
     state, metrics = learner.end_task(learner.step(state, rows)[0], rows)
     features = learner.embed(state.model, rows.inputs).reshape(5, 2, -1)
     assert_allclose(state.memory.prototypes[:2], features.mean(axis=0), atol=1e-5)
-    assert float(metrics["radius"]) == pytest.approx(np.var(np.array(features), 0).mean() ** 0.5, 1e-3)
+    assert float(metrics["radius"]) == pytest.approx(
+        np.var(np.array(features), 0).mean() ** 0.5, 1e-3
+    )
 
 
 @pytest.mark.parametrize("method", ["er", "mir"])
@@ -184,4 +188,6 @@ def test_a_short_batch_gets_a_full_replay_whatever_its_padding(method):
     state, rows = feed(learner, state, [0, 1] * 5), batch([2] * 10)
     short, padded = Batch(*(part[:1] for part in rows)), rows._replace(mask=np.arange(10) < 1)
     first, second = (learner.step(state, each)[0].model for each in (short, padded))
-    assert_allclose(learner.predict(first, rows.inputs), learner.predict(second, rows.inputs), atol=1e-5)
+    assert_allclose(
+        learner.predict(first, rows.inputs), learner.predict(second, rows.inputs), atol=1e-5
+    )

@@ -16,7 +16,11 @@ from protojax.methods import METHODS
 from protojax.training import loop, placement, programs
 from protojax.training.stopwatch import Stopwatch
 
-LEAST = {"finetune": 0.15, "pass": 0.3, **dict.fromkeys(["dvc", "gss", "icarl", "ppe", "rar"], 0.45)}
+LEAST = {
+    "finetune": 0.15,
+    "pass": 0.3,
+    **dict.fromkeys(["dvc", "gss", "icarl", "ppe", "rar"], 0.45),
+}
 SETTINGS = {
     "wisp": {"method.first_filters": 8, "method.second_filters": 16},
     "rar": {"method.iterations": 1, "method.learning_rate": 0.05},

@@ -12,7 +12,12 @@ from protojax.errors import UserError
 from protojax.models import dinov2
 
 # The first entries of `pooler_output` from the `transformers` model, for `image(side)`.
-EXPECTED = @@EXPECTED@@
+EXPECTED = {
+    (False, 12): [1.86002, -2.0332, -1.53035, -0.88358],
+    (False, 8): [2.04382, -0.75508, -2.25364, -0.40669],
+    (True, 8): [2.53142, 0.99785, 1.67108, -1.72447],
+    ("small", 112): [0.68288, 0.5412, 0.91824, -1.31284],
+}
 
 
 def image(side):
@@ -22,7 +27,11 @@ def image(side):
 def write_checkpoint(folder, swiglu=False, salt=0):
     """Random weights for 8 channels and 2 blocks, in the layout of the real ones."""
     attention = {f"attention.attention.{name}": (8, 8) for name in ("query", "key", "value")}
-    inner = {"weights_in": (48, 8), "weights_out": (8, 24)} if swiglu else {"fc1": (32, 8), "fc2": (8, 32)}
+    inner = (
+        {"weights_in": (48, 8), "weights_out": (8, 24)}
+        if swiglu
+        else {"fc1": (32, 8), "fc2": (8, 32)}
+    )
     block = {**attention, "attention.output.dense": (8, 8), "norm1": (8,), "norm2": (8,)}
     block |= {f"mlp.{name}": shape for name, shape in inner.items()}
     layers = {f"encoder.layer.{i}.{name}": shape for i in range(2) for name, shape in block.items()}
@@ -49,7 +58,9 @@ def write_checkpoint(folder, swiglu=False, salt=0):
 
 @pytest.mark.parametrize(("swiglu", "side"), [(False, 12), (False, 8), (True, 8)])
 def test_random_weights_match_transformers(swiglu, side, tmp_path):
-    backbone = dinov2.load(dinov2.Settings(checkpoint=write_checkpoint(tmp_path, swiglu), resolution=side))
+    backbone = dinov2.load(
+        dinov2.Settings(checkpoint=write_checkpoint(tmp_path, swiglu), resolution=side)
+    )
     assert_allclose(backbone.embed(image(side))[0, :4], EXPECTED[swiglu, side], atol=1e-3)
 
 
@@ -66,7 +77,9 @@ def test_the_published_weights_match_transformers():
 def test_a_run_embeds_each_image_that_it_uses_once(method, tmp_path, monkeypatch, digits):
     monkeypatch.setenv("PROTOJAX_CACHE_DIR", str(tmp_path / "cache"))
     features, rows = dinov2._features, []
-    monkeypatch.setattr(dinov2, "_features", lambda *args: rows.append(len(args[2])) or features(*args))
+    monkeypatch.setattr(
+        dinov2, "_features", lambda *args: rows.append(len(args[2])) or features(*args)
+    )
     fields = {
         "method.name": method,
         "model.name": "dinov2",
