@@ -1,6 +1,6 @@
 """Times each method's step, prediction and whole run, beside peers from PyPI.
 
-    python experiments/benchmark.py [--peer-python PATH] [--seeds N] [--only TEXT] [--no-runs]
+    python experiments/benchmark.py [--peer-python PATH] [--seeds N] [--only REGEX] [--no-runs]
 
 Steps and predictions are timed on random data. Whole runs read real data through TFDS.
 docs/performance.md explains the columns.
@@ -9,6 +9,7 @@ docs/performance.md explains the columns.
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -46,6 +47,10 @@ class Case(NamedTuple):
 
 SHORT = {"data.samples_per_task": 200, "data.test_samples_per_task": 100}
 BOTH = ("torch", "avalanche_cope")
+IN_AVALANCHE = ("finetune", "er", "er_ace", "derpp", "mir", "gem", "gss", "icarl", "scr")
+# Their passes. Those of gem, gss and icarl depend on the memory and the task.
+BASELINES = {"finetune": 3, "er": 6, "cope_ce": 6, "er_ace": 6, "derpp": 9, "mir": 19, "pcr": 12}
+BASELINES |= {"pass": 17, "dvc": 38, "rar": 60, "scr": 66, "gem": 0, "gss": 0, "icarl": 0}
 CASES = {
     "cope, MLP": Case("cope_mnist", {}, MNIST, 10, 100, 6, BOTH, {}, age=200),
     "cope, ResNet": Case("cope_cifar10", {}, CIFAR, 10, 20, 6, BOTH, SHORT),
@@ -59,6 +64,23 @@ CASES = {
             "cope_mnist", {"memory_size": size}, MNIST, 10, 100, 6, age=age
         )
         for size, age in [(500, 50), (500, 5000), (50_000, 5000)]
+    },
+    **{
+        f"{name}, {network}": Case(
+            preset,
+            {"method.name": name, "method.learning_rate": 0.005, "memory_size": size},
+            shape,
+            10,
+            steps,
+            passes,
+            peers=("avalanche",) if name in IN_AVALANCHE else (),
+            age=size // ROWS,
+        )
+        for network, preset, shape, size, steps in [
+            ("MLP", "cope_mnist", MNIST, 2000, 100),
+            ("ResNet", "cope_cifar10", CIFAR, 200, 4),
+        ]
+        for name, passes in BASELINES.items()
     },
 }
 
@@ -124,11 +146,13 @@ def time_ours(case: Case, checked: config.Checked, seeds: int) -> dict[str, floa
 
 def time_peer(python: str, peer: str, case: Case, checked: config.Checked) -> dict[str, float]:
     is_ppe = checked.method.name == "ppe"
+    features = getattr(checked.model.settings, "features", None)
     request = {
         "peer": peer,
+        "method": checked.method.name,
         "input_shape": case.input_shape,
         "network": checked.model.name,
-        "features": getattr(checked.model.settings, "features", None),
+        "features": case.classes if peer == "avalanche" else features,
         "classes": case.classes,
         "memory_size": checked.run.memory_size,
         "rows": ROWS * (4 if is_ppe else 2),
@@ -163,7 +187,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--peer-python", help="an interpreter with torch and avalanche-lib")
     parser.add_argument("--seeds", type=int, default=1, help="side by side; times are per seed")
-    parser.add_argument("--only", default="", help="run the cases whose name has this text")
+    parser.add_argument("--only", default="", help="run the cases whose name has this pattern")
     parser.add_argument("--no-runs", action="store_true", help="skip the whole runs")
     flags = parser.parse_args()
 
@@ -173,7 +197,7 @@ def main() -> None:
     print("| case | step, ms | of peak | predict 1,000, ms | run: cold, warm, s | peers |")
     print("|---|---|---|---|---|---|")
     for name, case in CASES.items():
-        if flags.only not in name:
+        if not re.search(flags.only, name):
             continue
         checked = config.check(config.load(case.preset, case.overrides))
         ours, peers = time_ours(case, checked, flags.seeds), []
@@ -185,7 +209,7 @@ def main() -> None:
         cells = [
             name,
             f"{ours['step_ms']:.3g}",
-            f"{ours['step_flops'] / peak:.0%}",
+            f"{ours['step_flops'] / peak:.0%}" if ours["step_flops"] else "",
             f"{ours['predict_ms']:.3g}",
             ", ".join(f"{each:.1f}" for each in runs),
             "; ".join(peers),

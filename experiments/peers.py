@@ -23,7 +23,7 @@ import torch
 from torch import Tensor, nn
 
 WARMUP = 5
-Peer = tuple[Callable[[], object], Callable[[Tensor], object]]  # (step, predict)
+Peer = tuple[float, Callable[[Tensor], object]]  # (milliseconds a step, predict)
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Case:
 
     peer: str
     input_shape: list[int]  # channels last, as in protojax
+    method: str = ""
     network: str = "mlp"
     hidden: int = 400
     features: int | None = None  # None: no output layer; the ResNet gives its 2x2-pooled map
@@ -101,7 +102,7 @@ def bare_torch(case: Case) -> Peer:
         model(x).mean().backward()
         optimizer.step()
 
-    return step, lambda x: (model.eval() if model.training else model)(x)
+    return mean_ms(step, case.steps), inference(model)
 
 
 def avalanche_cope(case: Case) -> Peer:
@@ -149,11 +150,11 @@ def avalanche_cope(case: Case) -> Peer:
 
     def predict(x: Tensor) -> Tensor:
         # `strategy.eval` would add a data loader and the loss.
-        strategy.mb_output = (model.eval() if model.training else model)(x)
+        strategy.mb_output = inference(model)(x)
         plugin.after_eval_iteration(strategy)
         return strategy.mb_output
 
-    return step, predict
+    return mean_ms(step, case.steps), predict
 
 
 def avalanche_slda(case: Case) -> Peer:
@@ -174,10 +175,84 @@ def avalanche_slda(case: Case) -> Peer:
         for row, label in zip(x.split(1), y.split(1), strict=True):
             strategy.fit(row, label)
 
-    return step, strategy.predict
+    return mean_ms(step, case.steps), strategy.predict
 
 
-PEERS = {"torch": bare_torch, "avalanche_cope": avalanche_cope, "avalanche_slda": avalanche_slda}
+def avalanche(case: Case) -> Peer:
+    """A baseline's steps within a second task: Avalanche's fastest mode.
+
+    Its online mode would add the work of a task's start and end to every batch. That work, which
+    for most of these methods includes updating the memory, is left out here.
+    """
+    from avalanche import training
+    from avalanche.benchmarks import nc_benchmark
+    from avalanche.core import SupervisedPlugin
+    from avalanche.models import SCRModel
+    from torchvision.transforms import v2
+
+    class Timer(SupervisedPlugin):
+        def before_training_epoch(self, strategy: Any, **_: Any) -> None:
+            self.start, self.steps = time.perf_counter(), 0
+
+        def after_training_iteration(self, strategy: Any, **_: Any) -> None:
+            self.steps += 1
+            self.step_ms = 1e3 * (time.perf_counter() - self.start) / self.steps
+
+    model, size, rows = make_network(case), case.memory_size, case.batch_size
+    trunk, head = model[:-1], model[-1]
+    own: dict[str, Any] = {"model": model, "criterion": nn.CrossEntropyLoss()}
+    replay = {**own, "mem_size": size}
+    if case.method == "scr":
+        width = head.in_features
+        projection = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 128))
+        model = SCRModel(feature_extractor=trunk, projection=projection)
+    # One draw serves the whole batch, which is cheaper than the paper's draw for each image.
+    view = [v2.RandomResizedCrop(case.input_shape[0], (0.2, 1)), v2.RandomHorizontalFlip()]
+    view += [v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8), v2.RandomGrayscale(0.2)]
+    kind, arguments = {
+        "finetune": (training.Naive, own),
+        "er": (training.Replay, replay),
+        "er_ace": (training.ER_ACE, {**replay, "batch_size_mem": rows}),
+        "derpp": (training.DER, {**replay, "batch_size_mem": rows}),
+        "mir": (training.MIR, {**replay, "subsample": 50, "batch_size_mem": rows}),
+        "gem": (training.GEM, {**own, "patterns_per_exp": size // 5}),
+        "gss": (
+            training.GSS_greedy,
+            {**replay, "mem_strength": 10, "input_size": list(case.inputs(1).shape[1:])},
+        ),
+        "icarl": (
+            training.ICaRL,
+            {"feature_extractor": trunk, "classifier": head, "memory_size": size}
+            | {"buffer_transform": None, "fixed_memory": True},
+        ),
+        "scr": (
+            training.SCR,
+            {"model": model, "mem_size": size, "augmentations": v2.Compose(view)},
+        ),
+    }[case.method]
+    optimizer, timer = torch.optim.SGD(model.parameters(), lr=0.005), Timer()
+    strategy = kind(
+        **arguments, optimizer=optimizer, train_mb_size=rows, plugins=[timer], evaluator=None
+    )
+
+    labels = torch.cat([torch.arange(size) % 2, 2 + torch.arange(case.steps * rows) % 2])
+    data = torch.utils.data.TensorDataset(case.inputs(len(labels)), labels)
+    data.targets = labels.tolist()
+    for task in nc_benchmark(data, data, 2, task_labels=False, shuffle=False).train_stream:
+        strategy.train(task, eval_streams=[])
+    return timer.step_ms, inference(nn.Sequential(trunk, head))
+
+
+def inference(model: nn.Module) -> Callable[[Tensor], Tensor]:
+    return lambda x: (model.eval() if model.training else model)(x)
+
+
+PEERS = {
+    "torch": bare_torch,
+    "avalanche": avalanche,
+    "avalanche_cope": avalanche_cope,
+    "avalanche_slda": avalanche_slda,
+}
 
 
 def mean_ms(work: Callable[[], object], repeats: int) -> float:
@@ -193,8 +268,7 @@ def measure(case: Case) -> dict[str, float]:
     if case.peer not in PEERS:
         raise ValueError(f"unknown peer {case.peer!r}: use one of {', '.join(PEERS)}")
     torch.manual_seed(0)
-    step, predict = PEERS[case.peer](case)
-    step_ms = mean_ms(step, case.steps)
+    step_ms, predict = PEERS[case.peer](case)
     x = case.inputs(100)
     with torch.no_grad():
         return {"step_ms": step_ms, "predict_ms": 10 * mean_ms(lambda: predict(x), 10)}

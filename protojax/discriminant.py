@@ -23,7 +23,7 @@ _LEAST_RIDGE_PER_FEATURE = 1e-6
 
 _MOST_DRIFT = 0.2
 
-# Classes that lie far apart are not Gaussian enough to justify the odds that their distance implies.
+# Classes that lie far apart are not Gaussian enough for the odds that their distance implies.
 # This is the most that the squared length of a typical mean counts for, fitted on validation data.
 _LONGEST = 14
 
@@ -91,7 +91,10 @@ def remove(moments: Moments, label: Array) -> Moments:
     scatter = tuple(
         strip * (counts.sum() / jnp.maximum(moments.counts.sum(), 1)) for strip in moments.scatter
     )
-    return Moments(counts, moments.origin, moments.means.at[label].set(0), scatter)
+    # The origin is a mean of the first rows, which may all have been of this class.
+    origin = moments.origin + dot(counts / jnp.maximum(counts.sum(), 1), moments.means)
+    means = jnp.where(counts[:, None] > 0, moments.means - (origin - moments.origin), 0)
+    return Moments(counts, origin, means, scatter)
 
 
 def solve(moments: Moments, shrinkage: float) -> Discriminant:

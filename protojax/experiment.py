@@ -91,10 +91,7 @@ def _train(loaded: Setting, seeds: list[int], folder: Workdir, stopwatch: Stopwa
         data = loaded.data([task for plan in plans.values() for task in plan])
 
     stopwatch.add(checkpoint.header.seconds if checkpoint else manifest.seconds)
-    manifest.device, manifest.versions = (
-        f"{len(devices)} x {devices[0].device_kind}",
-        results.versions(),
-    )
+    folder.note_platform(f"{len(devices)} x {devices[0].device_kind}", results.versions())
     manifest.state_bytes = tree_bytes(compiled.init.out_info) // width
     folder.begin(checkpoint)
     if METHODS[config.method.name].exemplars and not spec.memory_size:

@@ -66,6 +66,7 @@ class Learner(NamedTuple, Generic[State, Predictor]):
         refresh: A cheaper `prepare`, given a predictor from a few rows earlier.
         novelty: Maps inputs to how unlike every class they are. Its predictor comes from
             `refresh`, if there is one. None stands for the negative of the best score.
+        prototypes: Each class's point among the features of `embed`, for pictures of them.
     """
 
     init: Callable[[Array], State]
@@ -78,6 +79,7 @@ class Learner(NamedTuple, Generic[State, Predictor]):
     forget: Callable[[State, Array], State] | None = None
     refresh: Callable[[State, Predictor], Predictor] | None = None
     novelty: Callable[[Predictor, Array], Array] | None = None
+    prototypes: Callable[[State], Array] | None = None
 
     def map(self, transform: Callable[[Callable], Callable]) -> "Learner":
         """With every function transformed, as in `learner.map(jax.jit)`."""

@@ -16,6 +16,7 @@ from protojax.errors import Interrupted, UserError
 
 _OVERRIDE = "--config."
 _DIVERGED, _MISTAKE, _SIGNALLED = 1, 2, 128
+_CHECKPOINT_HELP = "for a model whose backbone has moved: a folder with its weights"
 
 _Parser = partial(argparse.ArgumentParser, allow_abbrev=False)
 
@@ -34,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _SIGNALLED + getattr(stop, "signal", signal.SIGINT)
     except BrokenPipeError:  # As in `protojax predict ... | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return 0 if command is _predict else _SIGNALLED + signal.SIGPIPE
     finally:
         signal.signal(signal.SIGTERM, before)
 
@@ -75,6 +76,7 @@ def _learn(arguments: list[str]) -> None:
     parser.add_argument("--method", help="for a new model (default: wisp)")
     parser.add_argument("--model", help="for a new model: a network, or the backbone dinov2")
     parser.add_argument("--image-size", type=int, help="for a new model: the side to resize to")
+    parser.add_argument("--checkpoint", help=_CHECKPOINT_HELP)
     flags, rest = parser.parse_known_args(arguments)
     settings = _overrides(rest)
     choices = {
@@ -87,7 +89,7 @@ def _learn(arguments: list[str]) -> None:
     from protojax.online import commands
 
     given = {name: value for name, value in choices.items() if value is not None}
-    commands.learn(flags.path, flags.folder, flags.test, given)
+    commands.learn(flags.path, flags.folder, flags.test, given, flags.checkpoint)
 
 
 def _predict(arguments: list[str]) -> None:
@@ -98,14 +100,82 @@ def _predict(arguments: list[str]) -> None:
         "path", metavar="MODEL", type=Path, help="a model's file, or a run's folder"
     )
     parser.add_argument("sources", metavar="FILE_OR_FOLDER", type=Path, nargs="+")
+    parser.add_argument("--checkpoint", help=_CHECKPOINT_HELP)
     flags = parser.parse_args(arguments)
     configure_jax(devices=1)
     from protojax.online import commands
 
-    commands.predict(flags.path, flags.sources)
+    commands.predict(flags.path, flags.sources, flags.checkpoint)
 
 
-_COMMANDS: dict[str, Callable[[list[str]], int | None]] = {"learn": _learn, "predict": _predict}
+def _sweep(arguments: list[str]) -> int:
+    parser = _Parser(
+        prog="protojax sweep", description="Runs the configs that a file's get_sweep() lists."
+    )
+    parser.add_argument("path", metavar="FILE", type=Path)
+    parser.add_argument("--workdir", type=Path, help="has a folder a cell (default: runs/FILE)")
+    parser.add_argument(
+        "--only", metavar="PATTERN", nargs="+", default=(), help="cells to run, as in 'mnist_*'"
+    )
+    parser.add_argument("--seeds", type=int, help="run at most so many of each cell's seeds")
+    parser.add_argument("--list", action="store_true", help="print the cells' names, and stop")
+    parser.add_argument(
+        "--slurm",
+        metavar="KEY=VALUE",
+        nargs="*",
+        help="send each cell to Slurm, with submitit's parameters, as in gpus_per_node=1",
+    )
+    flags = parser.parse_args(arguments)
+    if malformed := [each for each in flags.slurm or () if "=" not in each]:
+        parser.error(f"--slurm takes KEY=VALUE, not {malformed[0]}")
+    configure_jax()
+    from protojax import cluster, sweep
+
+    cells, folder = (
+        sweep.load(flags.path, flags.only, flags.seeds),
+        flags.workdir or "runs" / Path(flags.path.stem),
+    )
+    if flags.list:
+        print(*cells, sep="\n")
+        return 0
+    if flags.slurm is None:
+        outcomes = dict(sweep.run(cells, folder))
+    else:
+        parameters = _overrides([_OVERRIDE + each for each in flags.slurm])
+        outcomes = dict(cluster.run(flags.path, cells, flags.seeds, folder, parameters))
+    print(f"{sweep.table(outcomes.items())}\nThe sweep's files are in {folder}")
+    finished = [each for each in outcomes.values() if not isinstance(each, UserError)]
+    if len(finished) < len(outcomes):
+        return _MISTAKE
+    return _DIVERGED if any(any(each["diverged_at"]) for each in finished) else 0
+
+
+def _report(arguments: list[str]) -> None:
+    parser = _Parser(
+        prog="protojax report", description="Makes a page, figures and a table of finished runs."
+    )
+    parser.add_argument(
+        "folders", metavar="DIR", type=Path, nargs="+", help="a run's folder, or a sweep's"
+    )
+    parser.add_argument(
+        "--out", type=Path, help="where they go (default: a new folder in reports/)"
+    )
+    parser.add_argument(
+        "--no-features", action="store_true", help="skip the figures that read the data again"
+    )
+    flags = parser.parse_args(arguments)
+    configure_jax(devices=1)
+    from protojax.reporting import report
+
+    report.write(flags.folders, flags.out, with_features=not flags.no_features)
+
+
+_COMMANDS: dict[str, Callable[[list[str]], int | None]] = {
+    "learn": _learn,
+    "predict": _predict,
+    "sweep": _sweep,
+    "report": _report,
+}
 _RUN_AGAIN = "Stopped. Run the same command to go on."
 
 

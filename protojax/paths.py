@@ -2,7 +2,10 @@
 
 import contextlib
 import os
+import re
 import shutil
+import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -20,6 +23,13 @@ def presets() -> dict[str, Path]:
 def cache() -> Path:
     """The folder for decoded data and compiled programs. It is safe to delete."""
     return Path(os.environ.get("PROTOJAX_CACHE_DIR") or platformdirs.user_cache_dir("protojax"))
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    """Makes one that no other process has, with the time in its name."""
+    parent.mkdir(parents=True, exist_ok=True)
+    prefix = re.sub(r"\W+", "_", name)[:80] + time.strftime("-%Y%m%d-%H%M%S-")
+    return parent / Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).name
 
 
 @contextlib.contextmanager

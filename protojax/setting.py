@@ -8,7 +8,7 @@ import numpy as np
 
 from protojax.config import Checked
 from protojax.data import embeddings, images, scenario, sources
-from protojax.data.dataset import Dataset
+from protojax.data.dataset import Dataset, Split
 from protojax.errors import UserError
 from protojax.learner import Learner, Spec
 from protojax.models.backbone import Backbone
@@ -32,6 +32,10 @@ class Setting(NamedTuple):
         own = "held_out" if self.dataset.held_out else "test"
         return "validation" if self.config.data.validation else own
 
+    @property
+    def test_split(self) -> Split:
+        return scenario.test_split(self.dataset, self.config.data)
+
     def plan(self, seed: int) -> list[scenario.Task]:
         return scenario.plan(self.dataset, self.config.data, seed)
 
@@ -40,7 +44,7 @@ class Setting(NamedTuple):
 
     def data(self, tasks: Sequence[scenario.Task]) -> loop.Data:
         """The splits as the learner sees them. A backbone embeds the rows that `tasks` use."""
-        train, test = self.dataset.train, scenario.test_split(self.dataset, self.config.data)
+        train, test = self.dataset.train, self.test_split
         if self.backbone:
             names = [
                 [self.dataset.fingerprint, "train" if s is train else "test"] for s in (train, test)

@@ -1,5 +1,6 @@
 import copy
 import pickle
+import signal
 
 import jax
 import jax.numpy as jnp
@@ -240,11 +241,12 @@ def test_a_mistake_is_named_and_changes_nothing(mistake, message):
     assert_allclose(model.predict_proba(X), before.predict_proba(X), atol=1e-4)
 
 
-def test_a_call_that_diverges_is_undone():
+@pytest.mark.parametrize("rows", [10, 1000])
+def test_a_call_that_diverges_is_undone(rows):
     model = make("derpp").fit(X, Y)
     before = model.predict_proba(X)
     with pytest.raises(UserError, match="diverged"):
-        model.partial_fit(1e11 * X, Y + 1)
+        model.partial_fit(1e11 * X[:rows], Y[:rows] + 1)
     assert_array_equal(model.predict_proba(X), before)
 
 
@@ -259,3 +261,45 @@ def test_it_does_not_load_tensorflow(python):
         "assert 'tensorflow' not in sys.modules"
     )
     assert python("-c", code).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("method", "rows", "learned"), [("wisp", 5, 5), ("wisp", 1500, 0), ("derpp", 5, 0)]
+)
+def test_ctrl_c_leaves_a_call_done_or_undone(method, rows, learned, monkeypatch):
+    model = make(method).fit(X[:150], Y[:150])
+    expected, functions = copy.deepcopy(model), model._live._compiled
+    if learned:
+        expected.partial_fit(X[:learned], Y[:learned] + 1)
+
+    def interrupted(*arguments, train=functions._train):
+        result = train(*arguments)
+        signal.raise_signal(signal.SIGINT)
+        return result
+
+    monkeypatch.setattr(functions, "_train", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.partial_fit(X[:rows], Y[:rows] + 1)
+    assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=2e-3)
+
+
+def test_a_removed_class_leaves_no_mean_behind(tmp_path):
+    secret = np.full((100, 64), 7.0)
+    OnlineClassifier().fit(secret, [99] * 100).partial_fit(X, Y).remove_class(99).save(
+        tmp_path / "m"
+    )
+    assert_allclose(np.load(tmp_path / "m")["state/moments/origin"], X.mean(axis=0), atol=1e-5)
+
+
+def test_a_new_class_does_not_inherit_the_weights_of_a_removed_one():
+    model = make("derpp").fit(np.tile(X, (3, 1)), np.tile(Y, 3))
+    assert np.mean(model.predict(X[Y == 3]) == 3) > 0.5
+    model.remove_class(3).partial_fit(np.zeros((1, 64)), [30])
+    assert np.mean(model.predict(X[Y == 3]) == 30) < 0.05
+
+
+def test_a_list_of_large_arrays_is_sized_like_photos_and_a_lone_one_is_refused():
+    model = OnlineClassifier(settings=FEW_FILTERS).fit(list(np.zeros((2, 3, 99, 120))), [0, 1])
+    assert model.image_shape_ == (64, 64, 3)
+    with pytest.raises(UserError, match="one colour image or three"):
+        model.predict(np.zeros((3, 99, 120)))

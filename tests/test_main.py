@@ -1,5 +1,6 @@
 import functools
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -68,3 +69,12 @@ def test_a_diverged_seed_has_no_result(command, tmp_path):
     assert status == 1
     assert "Seed 0 diverged at step 1" in printed.out
     assert json.loads((tmp_path / "out/results.json").read_text())["final_accuracy"] == [None]
+
+
+def test_a_run_whose_reader_has_gone_does_not_claim_success(command):
+    with (
+        mock.patch("protojax.experiment.run", side_effect=BrokenPipeError),
+        mock.patch("os.dup2"),
+        mock.patch("sys.stdout"),
+    ):
+        assert command()[0] == 141

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -30,7 +31,7 @@ class Decoding(NamedTuple):
 
 
 def load(name: Any, stamp: Callable[[], Any], decode: Callable[[], Decoding]) -> Dataset:
-    """Maps the cached copy of a source, and first decodes it if that is missing or stale.
+    """Maps the cached copy of a source, and first decodes it if that is missing, cut or stale.
 
     Args:
         name: Tells this source and its preprocessing from all others.
@@ -38,11 +39,12 @@ def load(name: Any, stamp: Callable[[], Any], decode: Callable[[], Decoding]) ->
         decode: Opens the source.
     """
     with entry("data", name) as folder:
-        if not (folder / digest(stamp()) / "index.json").exists():
-            decoding = decode()
-            shutil.rmtree(folder, ignore_errors=True)
-            _write(decoding, folder / digest(stamp()))  # Opening a source may download it.
-        return _read(next(folder.iterdir()))
+        with contextlib.suppress(FileNotFoundError, EOFError, ValueError):
+            return _read(folder / digest(stamp()))
+        decoding = decode()
+        shutil.rmtree(folder, ignore_errors=True)
+        _write(decoding, fresh := folder / digest(stamp()))  # Opening a source may download it.
+        return _read(fresh)
 
 
 @contextlib.contextmanager
@@ -89,9 +91,11 @@ def _write(decoding: Decoding, folder: Path) -> None:
                 contents.update(block.inputs.tobytes())
                 yield block.inputs
 
-        with (folder / f"{role}_inputs").open("w+b") as file:
-            array = spill(inputs(), file)
-        np.save(folder / f"{role}_labels.npy", all_labels := np.concatenate(labels))
+        with (folder / f"{role}_inputs").open("w+b") as raw:
+            array = spill(inputs(), raw)
+            os.fsync(raw.fileno())
+        with paths.replacing(folder / f"{role}_labels.npy") as file:
+            np.save(file, all_labels := np.concatenate(labels))
         contents.update(all_labels.tobytes())
         return {"shape": array.shape, "dtype": array.dtype.name}
 

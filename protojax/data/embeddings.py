@@ -1,5 +1,7 @@
 """A frozen backbone's features of a data set, computed once for all seeds and runs."""
 
+import os
+
 import numpy as np
 
 from protojax.data import cache
@@ -25,6 +27,7 @@ def embedded(split: Split, name: list[str], backbone: Backbone, rows: np.ndarray
         for file in ("features", "done"):
             (folder / file).touch()
         done = np.memmap(folder / "done", bool, "r+", shape=shape[:1])
+        done[(folder / "features").stat().st_size // (4 * shape[1]) :] = False
         missing = np.unique(rows[~done[rows]])
         with (
             (folder / "features").open("r+b", 0) as features,
@@ -37,6 +40,7 @@ def embedded(split: Split, name: list[str], backbone: Backbone, rows: np.ndarray
                 for row, vector in zip(block, vectors, strict=True):
                     features.seek(row * vector.nbytes)
                     features.write(vector)
+                os.fsync(features.fileno())
                 done[block] = True
                 add(len(block))
         return Split(np.memmap(folder / "features", np.float32, "r", shape=shape), split.labels)

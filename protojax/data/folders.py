@@ -1,5 +1,6 @@
 """Image files in one folder a class, with or without `train/` and `test/` above those."""
 
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,8 +17,9 @@ _TRAIN = ("train", "training")
 _TEST = ("test", "testing", "val", "valid", "validation")
 
 # Any other file must be an image, so that no photo is left out unnoticed.
-_SYSTEM_NAMES = ("__macosx", "@eadir", "$recycle.bin", "icon\r", "license", "readme")
+_SYSTEM_FOLDERS = ("__macosx", "@eadir", "$recycle.bin")
 _NOT_IMAGES = (
+    *("icon\r", "license", "readme"),
     *(".aae", ".csv", ".db", ".html", ".ini", ".json", ".lnk", ".log", ".md", ".mov"),
     *(".mp4", ".pdf", ".txt", ".url", ".xml", ".xmp", ".yaml", ".zip"),
 )
@@ -66,6 +68,7 @@ def scan(root: Path) -> tuple[Files, Files | None]:
     others = [path for name, path in folders.items() if name not in _TRAIN + _TEST]
     # A class may be called "train" too, but then its folder holds images.
     if not train or not any(map(Path.is_dir, _entries(train))) or (others and _loose_images(train)):
+        _refuse_splits_by_other_names(list(folders.values()))
         return scan_classes(root), None
     if others:
         raise UserError(
@@ -75,16 +78,18 @@ def scan(root: Path) -> tuple[Files, Files | None]:
     return scan_classes(train), scan_classes(test) if test else None
 
 
-def scan_classes(root: Path) -> Files:
+def scan_classes(folder: str | Path) -> Files:
+    """The images in a folder of class folders, and their classes: an estimator's `x` and `y`."""
+    root = Path(folder)
     files, layout = Files([], []), "Put the images of each class in a folder with its name."
     if loose := _loose_images(root):
         raise UserError(f"{loose[0]} has no class. {layout}")
-    for folder in filter(Path.is_dir, _entries(root)):
-        if not (paths := find_images([folder])):
-            raise UserError(f"{folder} is an empty class. Add images to it, or remove it.")
+    for each in filter(Path.is_dir, _entries(root)):
+        if not (paths := find_images([each])):
+            raise UserError(f"{each} is an empty class. Add images to it, or remove it.")
         files.paths.extend(paths)
         # macOS stores an accent apart from its letter.
-        files.classes.extend([unicodedata.normalize("NFC", folder.name)] * len(paths))
+        files.classes.extend([unicodedata.normalize("NFC", each.name)] * len(paths))
     if not files.paths:
         raise UserError(f"{root} has no class folders. {layout}")
     return files
@@ -103,10 +108,29 @@ def find_images(paths: Sequence[Path], above: tuple[Path, ...] = ()) -> list[Pat
     return found
 
 
+def is_image(path: Path) -> bool:
+    named_so = Image.registered_extensions().get(path.suffix.lower()) in images.FORMATS
+    return named_so and path.is_file()
+
+
+def _refuse_splits_by_other_names(folders: list[Path]) -> None:
+    """Such as `seg_train/` and `seg_test/`, which would pass for two classes."""
+
+    def named(words: tuple[str, ...]) -> list[Path]:
+        found = [each for each in folders if {*re.split("[^a-z]", each.name.lower())} & {*words}]
+        return [each for each in found if _entries(each) and not _loose_images(each)]
+
+    if (trains := named(_TRAIN)) and (tests := named(_TEST)):
+        raise UserError(
+            f"{trains[0]} and {tests[0]} look like splits. If they are, name them train and test. "
+            "If they are classes, put their images directly in them."
+        )
+
+
 def _entries(folder: Path) -> list[Path]:
     def wanted(path: Path) -> bool:
         name = path.name.lower()
-        stray = name.startswith(".") or name in _SYSTEM_NAMES
+        stray = name.startswith(".") or name in _SYSTEM_FOLDERS
         return not stray and (not name.endswith(_NOT_IMAGES) or path.is_dir())
 
     try:
@@ -116,9 +140,4 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _loose_images(folder: Path) -> list[Path]:
-    formats = Image.registered_extensions()
-    return [
-        path
-        for path in _entries(folder)
-        if formats.get(path.suffix.lower()) in images.FORMATS and path.is_file()
-    ]
+    return list(filter(is_image, _entries(folder)))

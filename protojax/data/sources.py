@@ -8,14 +8,23 @@ from protojax.data import folders, images, labels, npz, tfds
 from protojax.data.dataset import Dataset, Split
 from protojax.errors import UserError
 
+_BENCHMARKS = ("digits", "mnist", "cifar10", "cifar100")  # Those that presets name.
 _DIGITS_WHITE = 16
 
 
 def load(source: str, sizing: images.Sizing = images.Sizing()) -> Dataset:  # noqa: B008
     """Loads `digits`, a folder of images, an `.npz` file or a TFDS set."""
     path = Path(source).expanduser()
+    is_benchmark = source in _BENCHMARKS
+    if is_benchmark and any(map(folders.is_image, path.rglob("*"))):
+        raise UserError(
+            f"{source} names both a public data set and a folder here. Write "
+            f"--config.data.source=./{source} for the folder, or run from elsewhere."
+        )
     if source == "digits":
         dataset = _digits(sizing)
+    elif is_benchmark:
+        dataset = tfds.load(source, sizing)
     elif path.is_dir():
         dataset = folders.load(path, sizing)
     elif path.is_file():

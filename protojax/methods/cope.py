@@ -126,4 +126,5 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         model = Model(network, vectors.at[label].set(fresh), seen.at[label].set(False))
         return state._replace(model=model, memory=memory.remove(state.memory, label))
 
-    return Learner(init, step, None, lambda state: state.model, embed, predict, forget=forget)
+    learner = Learner(init, step, None, lambda state: state.model, embed, predict, forget=forget)
+    return learner._replace(prototypes=lambda state: normalize(state.model.prototypes))

@@ -295,4 +295,5 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         stage = state.stage._replace(classes=classes, previous=previous)
         return state._replace(weights=weights, average=average, seen=seen, stage=stage)
 
-    return Learner(init, step, end_task, prepare, embed, predict, forget=forget)
+    learner = Learner(init, step, end_task, prepare, embed, predict, forget=forget)
+    return learner._replace(prototypes=lambda state: normalize(state.average.prototypes))

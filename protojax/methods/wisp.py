@@ -149,4 +149,10 @@ def make(settings: Settings, network: None, spec: Spec) -> Learner[State, Model]
         state = settle(state)
         return state._replace(moments=discriminant.remove(state.moments, label))
 
-    return Learner(init, step, None, prepare, embed, predict, settle, forget, refresh, novelty)
+    def means(state: State) -> Array:
+        moments = settle(state).moments
+        return moments.origin + moments.means
+
+    return Learner(
+        init, step, None, prepare, embed, predict, settle, forget, refresh, novelty, means
+    )

@@ -31,7 +31,7 @@ class Settings(mlp.Settings):
     resolution: Annotated[int, msgspec.Meta(ge=1, le=images.LARGEST_SIDE)] = 224
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=8)  # Every call of an estimator asks for its backbone again.
 def load(settings: Settings) -> Backbone:
     """Opens a local folder of that name or else downloads the checkpoint from the hub."""
     folder, settings = _locate(settings)

@@ -19,7 +19,13 @@ from protojax.reporting.text import aligned, printable
 _ROWS_A_CALL = 200
 
 
-def learn(path: Path, folder: Path, test_folder: Path | None, choices: dict[str, Any]) -> None:
+def learn(
+    path: Path,
+    folder: Path,
+    test_folder: Path | None,
+    choices: dict[str, Any],
+    checkpoint: str | None,
+) -> None:
     """Teaches the model at `path`, which is made with `choices` if it does not exist yet."""
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name the model's file first, and then the images.")
@@ -27,7 +33,7 @@ def learn(path: Path, folder: Path, test_folder: Path | None, choices: dict[str,
     if test_folder:
         test = next(each for each in reversed(folders.scan(test_folder)) if each)
     with writing(path), _lock(path):
-        model, shape = _open(path, choices, train.paths)
+        model, shape = _open(path, choices, train.paths, checkpoint)
         is_new = not path.exists()
         if not is_new and model.classes_.dtype.kind != "U":
             train, test = _numbered(train), test and _numbered(test)
@@ -50,8 +56,8 @@ def learn(path: Path, folder: Path, test_folder: Path | None, choices: dict[str,
         print(_comparison(test.classes, before, _hits(model, test_pixels, test.classes)))
 
 
-def predict(path: Path, sources: Sequence[Path]) -> None:
-    model, files = OnlineClassifier.load(path), folders.find_images(sources)
+def predict(path: Path, sources: Sequence[Path], checkpoint: str | None) -> None:
+    model, files = OnlineClassifier.load(path, checkpoint=checkpoint), folders.find_images(sources)
     if not files:
         raise UserError(f"There are no images in {', '.join(map(str, sources))}.")
     for start in range(0, len(files), _ROWS_A_CALL):
@@ -68,15 +74,17 @@ def _lock(path: Path) -> filelock.BaseFileLock:
 
 
 def _open(
-    path: Path, choices: dict[str, Any], files: list[Path]
+    path: Path, choices: dict[str, Any], files: list[Path], checkpoint: str | None
 ) -> tuple[OnlineClassifier, images.Shape]:
     if not path.exists():
+        if checkpoint:
+            raise UserError("For a new model, write --config.model.checkpoint=FOLDER.")
         model = OnlineClassifier(**choices)
         config = settings.to_config(
             model.method, model.model, model.image_size, model.settings or {}, 0
         )
         return model, inputs.image_shape(list(files), model.image_size, config.backbone())
-    model = OnlineClassifier.load(path)
+    model = OnlineClassifier.load(path, checkpoint=checkpoint)
     if not model.image_shape_:
         raise UserError(f"{path} is a model of vectors, and cannot learn from images.")
     if conflicts := settings.conflicts(model.get_params(), choices):

@@ -33,10 +33,7 @@ def as_images(x: Any) -> Images | None:
     rows = [plain(row) for row in x]
     if not rows or not (_is_file_or_pillow(rows[0]) or np.ndim(rows[0]) > 1):
         return None
-    if any(map(_is_file_or_pillow, rows)):
-        return rows
-    rows = [np.asarray(row) for row in rows]
-    return np.stack(rows) if len({(row.shape, row.dtype) for row in rows}) == 1 else rows
+    return rows
 
 
 def image_shape(x: Images, side: int | None, backbone: Backbone | None) -> images.Shape:
@@ -51,6 +48,10 @@ def image_blocks(x: Images, shape: images.Shape, backbone: Backbone | None) -> I
     if not len(x):
         raise UserError("There are no images.")
     listed = isinstance(x, list)
+    if not listed and np.ndim(x) == 3 and len(x) == shape[2] == 3:
+        raise UserError(
+            f"The shape {np.shape(x)} may be one colour image or three gray ones. Give a list."
+        )
     blocks = images.decode(x, shape) if listed else arrays.blocks(x, np.arange(len(x)), shape)  # type: ignore[arg-type]
     return map(backbone.embed, blocks) if backbone else blocks
 

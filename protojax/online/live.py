@@ -1,12 +1,13 @@
 """A learner in use: its state, the classes that it has met, and its latest predictor."""
 
+import contextlib
 import threading
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from protojax import storage
+from protojax import signals, storage
 from protojax.config import Checked
 from protojax.data import labels as label_rules
 from protojax.data.dataset import Label
@@ -57,22 +58,21 @@ class Live:
         return compiled(self.model.config, self.model.spec)
 
     def learn(self, inputs: np.ndarray, labels: np.ndarray, declared: Iterable[Label] = ()) -> None:
-        with self._lock:
+        # Copying WISP's state costs far more than learning a few rows, and it cannot diverge.
+        trains_network = METHODS[self.model.config.method.name].trains_network
+        in_place = not trains_network and len(inputs) <= self._compiled.chunk_rows
+        with self._lock, signals.postponed() if in_place else contextlib.nullcontext():
             before, names = self.model, labels.tolist()
-            self._admit([*dict.fromkeys(names), *declared])
-            slots = np.array([self._slots[name] for name in names], np.int32)
-            state, functions = self.model.state, self._compiled
-            if METHODS[before.config.method.name].trains_network:
-                state = copy(state)  # To go back to, should it diverge.
+            try:
+                self._admit([*dict.fromkeys(names), *declared])
+                slots = np.array([self._slots[name] for name in names], np.int32)
+                state, functions = self.model.state, self._compiled
+                state = functions.train(state if in_place else copy(state), inputs, slots)
+            except BaseException:
+                self._set(before)
+                raise
             self._rows_since += len(names)
-            for state, finite in functions.train(state, inputs, slots):  # noqa: B020
-                if not finite:
-                    self._set(before)
-                    raise UserError(
-                        "Learning diverged, so this call was undone. Scale the inputs to about 1, "
-                        "or lower method.learning_rate."
-                    )
-                self.model = self.model._replace(state=state, closed=None)
+            self.model = self.model._replace(state=state, closed=None)
             if functions.learner.end_task:
                 old_inputs, old_slots = self._tail or (inputs[:0], slots[:0])
                 last = slice(-functions.batch_size, None)

@@ -79,19 +79,25 @@ def table(results: dict[str, Any]) -> str:
     columns = [results[key] for key in _COLUMNS]
     rows = [["seed", *_COLUMNS.values()]]
     for seed, *values in zip(results["seeds"], *columns, strict=True):
-        rows.append([str(seed), *(_mean([value]) for value in values)])
+        rows.append([str(seed), *(mean([value]) for value in values)])
     if len(results["seeds"]) > 1:
-        rows.append(["mean ± sd", *map(_mean, columns)])
-    lines = [aligned(rows)]
-    for seed, step in zip(results["seeds"], results["diverged_at"], strict=True):
-        if step:
-            lines.append(f"Seed {seed} diverged at step {step} and is left out of the mean.")
-    if remark := _REMARKS.get(results["tested_on"]):
-        lines.append(remark)
-    return "\n".join(lines)
+        rows.append(["mean ± sd", *map(mean, columns)])
+    return "\n".join([aligned(rows), *remarks(results)])
 
 
-def _mean(fractions: Sequence[float | None]) -> str:
+def remarks(results: dict[str, Any]) -> list[str]:
+    """What a reader of the means must know."""
+    lines = [
+        f"Seed {seed} diverged at step {step} and is left out of the mean."
+        for seed, step in zip(results["seeds"], results["diverged_at"], strict=True)
+        if step
+    ]
+    remark = _REMARKS.get(results["tested_on"])
+    return [*lines, remark] if remark else lines
+
+
+def mean(fractions: Sequence[float | None]) -> str:
+    """In percent, ± the sample standard deviation."""
     values = [100 * value for value in fractions if value is not None]
     if not values:
         return "-"

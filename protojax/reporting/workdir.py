@@ -4,10 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
-import re
 import shutil
-import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -45,7 +42,7 @@ class Workdir:
         self.path, self._log, self._checkpoints = path, path / "metrics.jsonl", path / "checkpoints"
         self.manifest = Manifest(described)
         if (path / "run.json").exists():
-            self.manifest = msgspec.convert(read_json(path / "run.json", FORMAT_VERSION), Manifest)
+            self.manifest = read_manifest(path)
         elif self._log.exists() or (path / "results.json").exists() or self._checkpoints.exists():
             raise UserError(f"{path} holds results but no run.json. Choose a new --workdir.")
         if changes := provenance.differences(self.manifest.provenance, described):
@@ -61,6 +58,16 @@ class Workdir:
         finished = {record.seed for record in self.manifest.finished}
         return [seed for seed in self.manifest.seeds if seed not in finished]
 
+    def note_platform(self, device: str, versions: dict[str, str]) -> None:
+        """A run that goes on elsewhere lists both, as in "0.10.2, 0.11.0"."""
+
+        def joined(earlier: str | None, now: str) -> str:
+            return ", ".join(dict.fromkeys([*(earlier or now).split(", "), now]))
+
+        manifest = self.manifest
+        manifest.device = joined(manifest.device, device)
+        manifest.versions = {k: joined(manifest.versions.get(k), v) for k, v in versions.items()}
+
     def checkpoint(self) -> checkpoints.Checkpoint | None:
         """The latest, unless it is left over from a group that has finished."""
         found = checkpoints.latest(self._checkpoints)
@@ -72,8 +79,9 @@ class Workdir:
         self._write_json("run.json", self.manifest)
         if not checkpoint:
             shutil.rmtree(self._checkpoints, ignore_errors=True)
-        for partial in self.path.glob("**/.*.partial"):
-            partial.unlink()
+        for pattern in (".*.json.*.partial", "seed_*/.*.partial"):
+            for partial in self.path.glob(pattern):
+                partial.unlink()
         with writing(self._log), self._log.open("ab") as file:
             kept = (checkpoint.header if checkpoint else self.manifest).log_bytes
             file.truncate(min(kept, file.tell()))
@@ -125,8 +133,7 @@ def claim(path: str | Path | None, name: str) -> Iterator[Path]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if not path:
-            prefix = re.sub(r"\W+", "_", name)[:80] + time.strftime("-%Y%m%d-%H%M%S-")
-            folder /= Path(tempfile.mkdtemp(prefix=prefix, dir=folder)).name
+            folder = paths.new_folder(folder, name)
             made.insert(0, folder)
         lock = filelock.FileLock(folder / ".lock")
         lock.acquire(timeout=0)
@@ -145,20 +152,30 @@ def claim(path: str | Path | None, name: str) -> Iterator[Path]:
                     each.rmdir()
 
 
-def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
     try:
+        yield
+    except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"Cannot read {path}: {error}") from None
+
+
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    with reading(path):
         contents = json.loads(path.read_bytes())
         storage.check_version(contents, newest_format)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UserError(f"Cannot read {path}: {error}") from None
     return contents
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return msgspec.convert(read_json(folder / "run.json", FORMAT_VERSION), Manifest)
 
 
 def model_path(folder: Path, seed: int | None) -> Path:
     """The model of that seed of a run, or of the first that finished well."""
     if not (folder / "run.json").exists():
         raise UserError(f"{folder} is a folder, but not that of a run: it has no run.json.")
-    manifest = msgspec.convert(read_json(folder / "run.json", FORMAT_VERSION), Manifest)
+    manifest = read_manifest(folder)
     good = {record.seed for record in manifest.finished if not record.diverged_at}
     seeds = [each for each in manifest.seeds if each in good]
     if not seeds or seed not in (None, *seeds):

@@ -2,14 +2,12 @@
 
 import contextlib
 import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 
+from protojax import signals
 from protojax.errors import Interrupted
-
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _INTERVAL = 60.0
 _MOST_SHARE = 0.015  # Of the run's time.
@@ -34,8 +32,7 @@ class Pacer:
         if stop:
             raise Interrupted(stop, f"Stopped and saved. {self._how_to_go_on}")
 
-    @contextlib.contextmanager
-    def deferring_signals(self) -> Iterator[None]:
+    def deferring_signals(self) -> contextlib.AbstractContextManager[None]:
         """Holds Ctrl-C and SIGTERM until the next pause. A second Ctrl-C stops at once."""
 
         def note(number: int, frame: FrameType | None) -> None:
@@ -43,10 +40,4 @@ class Pacer:
                 raise Interrupted(number, f"Stopped without saving again. {self._how_to_go_on}")
             self._signal = number
 
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        before = {number: signal.signal(number, note) for number in SIGNALS if in_main_thread}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        return signals.handled_by(note)

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
+from protojax import paths
 from protojax.data import images, sources
 from protojax.errors import UserError
 
@@ -121,6 +122,7 @@ def test_the_cache_serves_until_a_file_changes(tmp_path, photos):
         (lambda r: (r / "test/a").rename(r / "test/A"), "test/A holds a class that has no"),
         (lambda r: (r / "train/a").rename(r / "a"), "is no split"),
         (lambda r: (r / "train/a/x.png").symlink_to(r / "gone"), "x.png"),
+        (lambda r: [(r / s).rename(r / f"seg_{s}") for s in ("train", "test")], "look like splits"),
         (shutil.rmtree, "There is no file or folder"),
     ],
 )
@@ -130,3 +132,27 @@ def test_a_broken_set_is_named(damage, message, tmp_path, photos):
     damage(tmp_path / "set")
     with pytest.raises(UserError, match=message):
         sources.load(str(tmp_path / "set"))
+
+
+def test_a_class_may_have_the_name_of_a_stray_file(tmp_path, photos):
+    (photos(tmp_path, {"license": 0, "passport": 1}) / "passport/README").write_text("junk")
+    assert sources.load(str(tmp_path)).class_names == ("license", "passport")
+
+
+def test_a_folder_named_like_a_benchmark_is_not_mistaken_for_it(tmp_path, photos, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "digits").mkdir()
+    assert len(sources.load("digits").class_names) == 10
+    photos(tmp_path / "digits", {"a": 0, "b": 1})
+    with pytest.raises(UserError, match="names both"):
+        sources.load("digits")
+    assert sources.load("./digits").class_names == ("a", "b")
+
+
+@pytest.mark.parametrize("name", ["train_inputs", "test_labels.npy", "index.json"])
+def test_a_cache_that_is_cut_short_is_made_again(name, tmp_path, photos, monkeypatch):
+    monkeypatch.setenv("PROTOJAX_CACHE_DIR", str(tmp_path / "cache"))
+    root = str(photos(tmp_path / "set", {"a": 0, "b": 1}))
+    expected = [np.array(part) for split in sources.load(root)[:2] for part in split]
+    os.truncate(next(paths.cache().rglob(name)), 20)
+    np.testing.assert_equal([part for split in sources.load(root)[:2] for part in split], expected)

@@ -93,11 +93,15 @@ def test_a_run_embeds_each_image_that_it_uses_once(method, tmp_path, monkeypatch
     rows.clear()
     run(config.load("cope_digits", fields), tmp_path / "second")
     assert rows == []
+    for path in (tmp_path / "cache").rglob("features"):
+        path.write_bytes(path.read_bytes()[:999])
+    again = run(config.load("cope_digits", fields), tmp_path / "after_damage")
+    assert again["final_accuracy"] == pytest.approx(results["final_accuracy"], abs=0.01)
     accuracy = OnlineClassifier.load(tmp_path / "first").score(*digits.test)
     assert accuracy == pytest.approx(results["final_accuracy"][0], abs=0.005)
 
 
-def test_a_model_refuses_other_weights_and_finds_moved_ones(tmp_path, digits):
+def test_a_model_refuses_other_weights_and_finds_moved_ones(tmp_path, digits, cli, photos):
     settings = {"model.checkpoint": write_checkpoint(tmp_path / "a"), "model.resolution": 8}
     model = OnlineClassifier(model="dinov2", settings=settings).fit(*digits.test)
     expected = model.predict(digits.test.inputs)
@@ -109,6 +113,10 @@ def test_a_model_refuses_other_weights_and_finds_moved_ones(tmp_path, digits):
         OnlineClassifier.load(tmp_path / "model").predict(digits.test.inputs)
     moved = OnlineClassifier.load(tmp_path / "model", checkpoint=tmp_path / "b")
     assert moved.predict(digits.test.inputs).tolist() == expected.tolist()
+    photos(tmp_path / "new", {"11": 1}, count=2)
+    for command in ("learn", "predict"):
+        dinov2.load.cache_clear()
+        assert cli(command, "model", "new", "--checkpoint=b")[0] == 0
 
 
 def test_mistakes_are_named(tmp_path):

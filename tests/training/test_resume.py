@@ -9,6 +9,7 @@ import filelock
 import numpy as np
 import pytest
 
+from protojax.reporting import results
 from protojax.reporting.workdir import Workdir
 from protojax.training import checkpoints, pacing
 
@@ -33,15 +34,15 @@ def flags(method="cope", seeds="(0,1,2)"):
 
 def outcome(folder):
     """Everything that a run leaves but its timings."""
-    results = json.loads((folder / "results.json").read_text())
-    del results["seconds"]
+    summary = json.loads((folder / "results.json").read_text())
+    del summary["seconds"]
     models = {
         (path.parent.name, name): array.tobytes()
         for path in folder.glob("seed_*/model.npz")
         for name, array in np.load(path).items()
         if name != "header"
     }
-    return results, (folder / "metrics.jsonl").read_text(), models
+    return summary, (folder / "metrics.jsonl").read_text(), models
 
 
 @pytest.fixture
@@ -163,3 +164,13 @@ def test_checkpoints_come_at_task_ends_and_each_minute_within_their_share_of_the
 
     assert (saves(0, True), saves(0, False)) == (100, 16)
     assert 10 < saves(1, True) < 20
+
+
+def test_a_run_that_goes_on_elsewhere_says_so_and_spares_other_files(cli, tmp_path, monkeypatch):
+    (tmp_path / "out/notes").mkdir(parents=True)
+    (mine := tmp_path / "out/notes/.draft.partial").touch()
+    for seed, version in enumerate("121"):
+        monkeypatch.setattr(results, "versions", lambda version=version: {"jax": version})
+        cli(*flags(seeds=seed), "--workdir=out")
+    assert outcome(tmp_path / "out")[0]["versions"] == {"jax": "1, 2"}
+    assert mine.exists()

@@ -1,0 +1,106 @@
+"""Sends a sweep's cells to Slurm, one job each."""
+
+import shutil
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from protojax import sweep
+from protojax.errors import UserError, first_line, writing
+from protojax.reporting import results
+from protojax.reporting.workdir import read_json
+
+_DEFAULTS = {"timeout_min": 240, "cpus_per_task": 2, "name": "protojax"}
+_MOST_TIMEOUTS = 20
+_POLL_SECONDS = 1
+
+
+class Job:
+    """One cell. Its folder has all that it needs to go on, so a requeued job starts it again."""
+
+    def __call__(self, path: Path, name: str, seeds: int | None, folder: Path) -> None:
+        from protojax.main import configure_jax
+
+        configure_jax()
+        try:
+            sweep.run_cell(sweep.load(path, [name], seeds)[name], folder / name)
+        except UserError as error:
+            _outcome(folder, name).write_text(str(error))
+        else:
+            _outcome(folder, name).write_text("")
+
+    def checkpoint(self, *arguments: Any) -> Any:
+        """Called by submitit before pre-emption or the time limit."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, *arguments)
+
+
+def run(
+    path: Path,
+    names: Iterable[str],
+    seeds: int | None,
+    folder: Path,
+    parameters: Mapping[str, Any],
+    cluster: str = "slurm",
+) -> Iterator[tuple[str, sweep.Results | UserError]]:
+    """Submits the cells that have no job under way, and waits for all of them.
+
+    Args:
+        path: The sweep's file. The nodes must share it, and `folder`.
+        names: Of the cells.
+        seeds: As for `sweep.load`.
+        folder: The sweep's.
+        parameters: For submitit's `AutoExecutor.update_parameters`.
+        cluster: "local" runs the jobs on this machine, all at once.
+    """
+    try:
+        import submitit
+    except ImportError:
+        raise UserError('--slurm needs submitit: pip install "protojax[slurm]".') from None
+    if cluster == "slurm" and not shutil.which("sbatch"):
+        raise UserError("--slurm needs Slurm's sbatch. Run it on a login node of the cluster.")
+    logs = (folder := folder.resolve()) / ".jobs"
+    executor = submitit.AutoExecutor(logs, cluster, slurm_max_num_timeout=_MOST_TIMEOUTS)
+
+    def under_way(name: str) -> Any:
+        """Jobs outlive the command, which may be stopped and run again."""
+        if (note := logs / f"{name}.id").exists() and not _outcome(folder, name).exists():
+            job = submitit.SlurmJob(logs, note.read_text())
+            return job if cluster == "slurm" and not job.done(force_check=True) else None
+        return None
+
+    def submit(name: str) -> Any:
+        _outcome(folder, name).unlink(missing_ok=True)
+        try:
+            executor.update_parameters(**{**_DEFAULTS, **parameters})
+            job = executor.submit(Job(), path.resolve(), name, seeds, folder)
+        except (NameError, AssertionError, submitit.core.utils.FailedJobError) as error:
+            raise UserError(f"Could not submit {name}: {first_line(error)}") from None
+        (logs / f"{name}.id").write_text(job.job_id)
+        return job
+
+    with writing(logs):
+        logs.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(logs / "lock"):
+            jobs = {name: under_way(name) or submit(name) for name in names}
+    for number, (name, job) in enumerate(jobs.items(), start=1):
+        print(f"[{number}/{len(jobs)}] {name}: job {job.job_id}", file=sys.stderr)
+        outcome = _outcome(folder, name)
+        while not (outcome.exists() or job.done()):
+            time.sleep(_POLL_SECONDS)
+        if not outcome.exists():
+            yield name, UserError(f"Its job ended early. See {job.paths.stderr}.")
+        elif mistake := outcome.read_text():
+            yield name, UserError(mistake)
+        else:
+            yield name, read_json(folder / name / "results.json", results.FORMAT_VERSION)
+
+
+def _outcome(folder: Path, name: str) -> Path:
+    """Empty, or a mistake's message. It spares the command from unpickling a job's result."""
+    return folder / ".jobs" / f"{name}.outcome"
