@@ -1,6 +1,7 @@
 """Sends a sweep's cells to Slurm, one job each."""
 
 import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,14 +10,14 @@ from typing import Any
 
 import filelock
 
-from protojax import sweep
-from protojax.errors import UserError, first_line, writing
+from protojax import paths, sweep
+from protojax.errors import Interrupted, UserError, first_line, writing
 from protojax.reporting import results
 from protojax.reporting.workdir import read_json
 
 _DEFAULTS = {"timeout_min": 240, "cpus_per_task": 2, "name": "protojax"}
 _MOST_TIMEOUTS = 20
-_POLL_SECONDS = 1
+_POLL_SECONDS = 5
 
 
 class Job:
@@ -28,10 +29,13 @@ class Job:
         configure_jax()
         try:
             sweep.run_cell(sweep.load(path, [name], seeds)[name], folder / name)
+            mistake = ""
         except UserError as error:
-            _outcome(folder, name).write_text(str(error))
-        else:
-            _outcome(folder, name).write_text("")
+            mistake = str(error)
+        except Interrupted:
+            sys.exit("Stopped and saved.")  # If this is pre-emption, Slurm requeues the job.
+        with paths.replacing(_outcome(folder, name)) as file:
+            file.write(mistake.encode())
 
     def checkpoint(self, *arguments: Any) -> Any:
         """Called by submitit before pre-emption or the time limit."""
@@ -69,10 +73,12 @@ def run(
 
     def under_way(name: str) -> Any:
         """Jobs outlive the command, which may be stopped and run again."""
-        if (note := logs / f"{name}.id").exists() and not _outcome(folder, name).exists():
-            job = submitit.SlurmJob(logs, note.read_text())
-            return job if cluster == "slurm" and not job.done(force_check=True) else None
-        return None
+        note = logs / f"{name}.id"
+        waits = cluster == "slurm" and note.exists() and _is_queued(note.read_text())
+        return submitit.SlurmJob(logs, note.read_text()) if waits else None
+
+    def is_alive(job: Any) -> bool:
+        return _is_queued(job.job_id) if cluster == "slurm" else not job.done()
 
     def submit(name: str) -> Any:
         _outcome(folder, name).unlink(missing_ok=True)
@@ -91,7 +97,7 @@ def run(
     for number, (name, job) in enumerate(jobs.items(), start=1):
         print(f"[{number}/{len(jobs)}] {name}: job {job.job_id}", file=sys.stderr)
         outcome = _outcome(folder, name)
-        while not (outcome.exists() or job.done()):
+        while not outcome.exists() and is_alive(job):
             time.sleep(_POLL_SECONDS)
         if not outcome.exists():
             yield name, UserError(f"Its job ended early. See {job.paths.stderr}.")
@@ -99,6 +105,12 @@ def run(
             yield name, UserError(mistake)
         else:
             yield name, read_json(folder / name / "results.json", results.FORMAT_VERSION)
+
+
+def _is_queued(job_id: str) -> bool:
+    """Waiting or running. submitit's own check needs accounting, which not every cluster has."""
+    asked = subprocess.run(["squeue", "--me", "-ho", "%i"], capture_output=True, text=True)
+    return bool(asked.returncode) or job_id in asked.stdout.split()  # Slurm may be restarting.
 
 
 def _outcome(folder: Path, name: str) -> Path:

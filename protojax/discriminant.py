@@ -144,14 +144,23 @@ def solve_by_inverse(inverse: Inverse, shrinkage: float) -> tuple[Discriminant, 
     return discriminant, inverse._replace(solution=solution)
 
 
-def distances(inverse: Inverse, features: Array) -> Array:
-    """The Mahalanobis distance to the nearest class mean, over the root of the width."""
-    system = _system(inverse.moments, inverse.diagonal, 0.0)
-    features -= system.centre
-    lengths = jnp.sum(system.means.T * inverse.solution, axis=0)
-    gaps = jnp.where(inverse.moments.counts, lengths - 2 * dot(features, inverse.solution), jnp.inf)
-    squares = jnp.sum(features * dot(features, inverse.matrix), axis=1) + gaps.min(axis=1)
-    return jnp.sqrt(jnp.maximum(squares, 0) * system.samples / features.shape[1])
+def novelty(inverse: Inverse, features: Array) -> Array:
+    """The Mahalanobis distance to the nearest class mean, over that to the mean of all classes.
+
+    The division cancels what makes a row far from everything, such as an image's contrast. The
+    divisor is bounded, so that a row which is very far out still counts as novel.
+    """
+    system, seen = _system(inverse.moments, inverse.diagonal, 0.0), inverse.moments.counts > 0
+    features, weights = features - system.centre, system.samples * inverse.solution
+    shares = seen / jnp.maximum(seen.sum(), 1).astype(features.dtype)
+    own = system.samples * jnp.sum(features * dot(features, inverse.matrix), axis=1)
+    products, lengths = dot(features, weights), jnp.sum(system.means.T * weights, axis=0)
+    nearest = own + jnp.where(seen, lengths - 2 * products, jnp.inf).min(axis=1)
+
+    offset = dot(dot(shares, system.means), dot(weights, shares))
+    typical = features.shape[1] + dot(shares, lengths) - offset
+    overall = jnp.clip(own - 2 * dot(products, shares) + offset, typical / 10, 4 * typical)
+    return jnp.sqrt(jnp.maximum(nearest, 0) / jnp.where(seen.sum() > 1, overall, typical))
 
 
 def _merge(moments: Moments, features: Array, labels: Array, mask: Array) -> tuple[Moments, Array]:

@@ -192,7 +192,7 @@ def test_removing_and_renaming_classes(method, tmp_path):
     assert np.mean(model.partial_fit(X[Y == 3], Y[Y == 3] + 30).predict(X[Y == 3]) == 33) > 0.5
 
 
-@pytest.mark.parametrize(("method", "least"), [("wisp", 0.85), ("cope", 0.85)])
+@pytest.mark.parametrize(("method", "least"), [("wisp", 0.93), ("cope", 0.85)])
 def test_novelty_finds_classes_that_were_left_out(method, least):
     known = Y < 6
     model = OnlineClassifier(method).fit(X[::2][known[::2]], Y[::2][known[::2]])
@@ -202,6 +202,14 @@ def test_novelty_finds_classes_that_were_left_out(method, least):
 def test_an_input_far_beyond_a_class_is_novel():
     model = OnlineClassifier().fit(X, Y)
     assert model.novelty_score(20 * X[:10]).min() > model.novelty_score(X[:500]).max()
+
+
+@pytest.mark.parametrize("counts", [(300,), (3000, 30), (100, 100, 100)])
+def test_novelty_with_one_class_a_dominant_one_or_one_in_the_middle(counts):
+    rng, labels = np.random.default_rng(0), np.repeat(np.arange(len(counts)), counts)
+    x = rng.normal(size=(len(labels), 2)) + 20 * labels[:, None]
+    model = OnlineClassifier().fit(x, labels)
+    assert model.novelty_score(x).max() < model.novelty_score([[30, -10]])[0]
 
 
 def nan_at(row):

@@ -128,4 +128,5 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
     baseline.require_memory(spec)
     network = baseline.classifier(network, spec)
     learner: Learner = baseline.learner(network, spec, empty, update, remove)
+    learner = learner._replace(prototypes=lambda state: prepare(state).means)
     return learner._replace(end_task=end_task, prepare=prepare, embed=embed, predict=predict)

@@ -63,4 +63,5 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
     baseline.require_memory(spec)
     network = heads.replace_last_layer(network, heads.Projection())
     learner = baseline.replay_learner(settings, network, spec, make_loss)
+    learner = learner._replace(prototypes=lambda state: prepare(state).means)
     return learner._replace(prepare=prepare, embed=embed, predict=predict)  # type: ignore[arg-type]

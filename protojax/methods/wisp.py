@@ -143,7 +143,7 @@ def make(settings: Settings, network: None, spec: Spec) -> Learner[State, Model]
 
     def novelty(model: Model, inputs: Array) -> Array:
         assert model.inverse is not None, "The predictor must come from `refresh`."
-        return discriminant.distances(model.inverse, embed(model, inputs))
+        return discriminant.novelty(model.inverse, embed(model, inputs))
 
     def forget(state: State, label: Array) -> State:
         state = settle(state)

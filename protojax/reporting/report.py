@@ -34,7 +34,7 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 76em; margin: 2em auto; 
 h2 { margin-top: 2em; border-top: 1px solid #ccc; padding-top: 1em; overflow-wrap: anywhere }
 table { border-collapse: collapse; display: block; overflow-x: auto }
 th, td { padding: .3em .7em; text-align: right; border-bottom: 1px solid #ddd }
-td { white-space: nowrap; font-variant-numeric: tabular-nums }
+td:not(:last-child) { white-space: nowrap; font-variant-numeric: tabular-nums }
 th:first-child, td:first-child { text-align: left }
 figure { display: inline-table; margin: 1em 1.5em 1em 0; vertical-align: top }
 figcaption { display: table-caption; caption-side: bottom; color: #555 }

@@ -31,7 +31,7 @@ class Table(NamedTuple):
 
     def markdown(self) -> str:
         def escape(text: str) -> str:
-            return re.sub(r"[\\`*_\[\]<>|~$&#!@:]", r"\\\g<0>", text)
+            return re.sub(r"[\\`*_\[\]<>|~$&#!@]|:(?=//)", r"\\\g<0>", text)
 
         head, *body = self._lines(escape)
         lines = [f"| {' | '.join(line)} |" for line in (head, ["---"] * len(head), *body)]
