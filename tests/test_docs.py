@@ -57,6 +57,12 @@ def test_your_data(cli, photos, digits, tmp_path, monkeypatch):
     assert OnlineClassifier.load("shop.model").classes_.tolist() == ["fork", "mug", "plate"]
 
 
+def test_sweeps_and_reports(cli, tmp_path):
+    (tmp_path / "compare.py").write_text(*blocks("docs/sweeps.md", "python"))
+    assert [cli(*arguments)[0] for arguments in commands("docs/sweeps.md")] == [0, 0]
+    assert "| er | er | 2 |" in (tmp_path / "report/table.md").read_text()
+
+
 def test_adding_a_method_and_a_network(cli, tmp_path, monkeypatch):
     monkeypatch.setitem(METHODS, "mine", None)
     monkeypatch.setitem(MODELS, "small", None)

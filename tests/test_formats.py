@@ -18,7 +18,7 @@ PROBABILITIES = json.loads((FOLDER / "probabilities.json").read_text())
 @pytest.mark.parametrize("name", PROBABILITIES)
 def test_a_model_predicts_as_it_did(name):
     model = OnlineClassifier.load(FOLDER / "models" / f"{name}.npz")
-    row = np.eye(4) if model.image_shape_ else np.eye(3)[0]
+    row = np.eye(5) if model.image_shape_ else np.eye(3)[0]
     assert model.classes_.tolist() == ["a", "b", "c"]
     assert_allclose(model.predict_proba(row[None])[0], PROBABILITIES[name], atol=1e-3)
 
