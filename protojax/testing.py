@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from protojax import storage
@@ -37,8 +38,8 @@ def check_learner(learner: Learner, spec: Spec, *, rows: int = 10, tolerance: fl
         *map(storage.to_arrays, padded), custom_message="Padded rows must change nothing."
     )
 
-    inputs, others = full[0].inputs, np.array(full[1].inputs)
-    others[-1] = inputs[0]
+    inputs, others = full[0].inputs, jnp.array(full[1].inputs)
+    others = others.at[-1].set(inputs[0])
     predictor = jitted.prepare(state)
     scores = np.asarray(jitted.predict(predictor, inputs))
     assert np.isfinite(scores[:, :_CLASSES_USED]).all(), "Seen classes need finite scores."
@@ -50,7 +51,9 @@ def check_learner(learner: Learner, spec: Spec, *, rows: int = 10, tolerance: fl
     )  # fmt: skip
 
     if jitted.forget:
-        left = np.asarray(jitted.predict(jitted.prepare(jitted.forget(state, 1)), inputs))
+        left = np.asarray(
+            jitted.predict(jitted.prepare(jitted.forget(state, jnp.int32(1))), inputs)
+        )
         assert np.isfinite(left[0, :3]).tolist() == [True, False, True], "`forget` drops one class."
 
     # The second seed has shorter batches, so that the seeds' branches differ.

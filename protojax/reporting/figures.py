@@ -136,8 +136,10 @@ def tsne(features: Features) -> Figure:
         scale = matplotlib.cm.ScalarMappable(matplotlib.colors.Normalize(1, count), "turbo")
         colours = scale.to_rgba(np.arange(1, count + 1))
         figure.colorbar(scale, ax=axes, label="class, in order of arrival")
-    axes.scatter(*points.T, c=colours[features.labels], s=6, linewidths=0, rasterized=True)
-    axes.scatter(*prototypes.T, c=colours[: len(prototypes)], s=45, edgecolors="black")
+    x, y = points.T
+    axes.scatter(x, y, c=colours[features.labels], s=6, linewidths=0, rasterized=True)
+    x, y = prototypes.T
+    axes.scatter(x, y, c=colours[: len(x)], s=45, edgecolors="black")
     axes.set_axis_off()
     return figure
 

@@ -8,6 +8,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,7 @@ def write(folders: Sequence[Path], out: Path | None, *, with_features: bool = Tr
         page += [show(draw, drawable) for draw in (figures.stream, figures.costs) if drawable]
         for number, run in enumerate(drawable, start=1):
             prefix = f"{number}_{re.sub(r'[^a-zA-Z0-9_]+', '_', run.name)[-60:]}_"
-            page += _section(run, lambda *a, prefix=prefix: show(*a, prefix), with_features)
+            page += _section(run, partial(show, prefix=prefix), with_features)
             add(1)
     files["index.html"] = "\n".join(page).encode()
 
