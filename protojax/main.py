@@ -2,6 +2,8 @@
 
 import argparse
 import ast
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -203,6 +205,9 @@ def configure_jax(devices: int | None = None) -> None:
     Args:
         devices: How many devices the CPU counts as. By default, one a core.
     """
+    # Imports and tracing make millions of objects that live on. Scanning them takes seconds.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     import jax
 
     # An affinity mask, as a cluster scheduler sets, counts where the system has them.

@@ -68,7 +68,7 @@ def test_validation_is_stratified_disjoint_and_the_same_for_all_seeds():
     [
         ({"tasks": 8}, "more than the 7 classes"),
         ({"samples_per_task": (1, 2)}, "2 caps for 3 tasks"),
-        ({"validation": 0.001}, "no test samples"),
+        ({"data": DATA._replace(test=Split(*(x[:1] for x in DATA.test)))}, "no test samples"),
         ({"data": DATA._replace(test=None)}, "data.validation"),
     ],
 )
