@@ -15,9 +15,10 @@ from protojax.data import sources
 jax.config.update("jax_num_cpu_devices", 2)
 # Tests spend their time compiling, not running.
 os.environ["XLA_FLAGS"] = (
-    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
-    "--xla_cpu_use_fusion_emitters=false"
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 )
+if jax.__version_info__ < (0, 11):  # Halves that time. Later versions lack the flag.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 hypothesis.settings.register_profile(
     "quick", derandomize=True, max_examples=20, deadline=None, database=None
 )
