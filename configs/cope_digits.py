@@ -10,7 +10,6 @@ def get_config() -> ConfigDict:
     config.memory_size = 200
     config.model.hidden = 100
     config.model.features = 32
-    config.method.learning_rate = 0.05
     config.method.iterations = 5
     config.method.momentum = 0.9
     return config
