@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -12,7 +13,9 @@ from PIL import Image
 from protojax import main
 from protojax.data import sources
 
+gc.set_threshold(50_000)
 jax.config.update("jax_num_cpu_devices", 2)
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # For the commands that tests start.
 # Tests spend their time compiling, not running.
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"

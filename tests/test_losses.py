@@ -16,8 +16,9 @@ def arrays(case, *names):
 def test_ppp_matches_the_authors(reference, float64, number):
     case = reference["ppp_loss"][number]
     args = arrays(case, "features", "labels", "prototypes", "seen")
-    terms = losses.ppp_terms(*args, temperature=case["temperature"])
-    loss, gradient = jax.value_and_grad(losses.ppp_loss)(*args, temperature=case["temperature"])
+    terms = jax.jit(losses.ppp_terms)(*args, temperature=case["temperature"])
+    with_gradient = jax.jit(jax.value_and_grad(losses.ppp_loss))
+    loss, gradient = with_gradient(*args, temperature=case["temperature"])
     assert_allclose(terms, (case["attractor"], case["repellor"]), atol=1e-9)
     assert_allclose(loss, case["loss"], atol=1e-9)
     assert_allclose(gradient, case["grad_features"], atol=1e-9)

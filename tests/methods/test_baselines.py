@@ -158,8 +158,9 @@ def test_rar_takes_a_step_for_each_repeat():
 @pytest.mark.parametrize("shape", [(8, 8, 3), (6, 9, 1)])
 def test_strong_augmentations_vary_and_stay_in_range(shape):
     images = jnp.tile(jax.random.uniform(KEY, shape, maxval=0.9), (300, 1, 1, 1))
-    changed = augment.each_row(KEY, images, lambda key, x: randaugment.change(key, x, 0.47))
-    for views in (changed, augment.strong_view(KEY, images)):
+    each_row = jax.jit(augment.each_row, static_argnums=2)
+    changed = each_row(KEY, images, lambda key, x: randaugment.change(key, x, 0.47))
+    for views in (changed, jax.jit(augment.strong_view)(KEY, images)):
         assert 0 <= views.min() < views.max() <= 1 + 1e-6
         assert len(np.unique(views, axis=0)) > 20
 

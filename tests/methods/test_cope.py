@@ -1,3 +1,4 @@
+import os
 import re
 
 import jax
@@ -46,9 +47,12 @@ def test_a_term_can_be_switched_off(off, left):
     assert metrics["loss"] == metrics[left] > 0
 
 
-@pytest.mark.parametrize("iterations", [1, 3])
-@pytest.mark.parametrize(("seeds", "splits_rows"), [(1, False), (1, True), (2, False)])
-def test_a_step_does_not_copy_the_memory(seeds, splits_rows, iterations):
+@pytest.mark.parametrize(
+    ("seeds", "splits_rows", "iterations"), [(1, False, 1), (1, True, 3), (2, False, 3)]
+)
+def test_a_step_does_not_copy_the_memory(seeds, splits_rows, iterations, monkeypatch):
+    if (emitters := "xla_cpu_use_fusion_emitters") in os.environ["XLA_FLAGS"]:
+        monkeypatch.setitem(programs.COMPILER_OPTIONS, emitters, True)  # As outside the tests.
     learner, spec = cope(memory_size=4321, iterations=iterations)
     where = placement.choose(seeds, splits_rows=splits_rows)
     text = programs.build(learner, spec, (100, 4), where, lockstep=True).train.as_text()

@@ -81,9 +81,9 @@ def test_a_stopped_run_goes_on_to_the_same_bits(method, cli, stop, tmp_path, dig
     assert outcome(tmp_path / "my run") == outcome(tmp_path / "whole")
 
 
-def test_kills(python, tmp_path):
+def test_kills(cli, tmp_path):
     command = "-m", "protojax.main", *flags()
-    assert python(*command, "--workdir=whole").returncode == 0
+    assert cli(*flags(), "--workdir=whole")[0] == 0
     log = tmp_path / "killed/metrics.jsonl"
     for share in (0.25, 0.8):
         size = share * (tmp_path / "whole/metrics.jsonl").stat().st_size
@@ -91,7 +91,7 @@ def test_kills(python, tmp_path):
             while process.poll() is None and not (log.exists() and log.stat().st_size > size):
                 time.sleep(0.002)
             process.kill()
-    assert python(*command, "--workdir=killed").returncode == 0
+    assert cli(*flags(), "--workdir=killed")[0] == 0
     assert outcome(tmp_path / "killed") == outcome(tmp_path / "whole")
 
 
