@@ -29,6 +29,15 @@ def writing(path: object) -> Iterator[None]:
         raise UserError(f"Cannot write {path}: {cause}. What was saved before is whole.") from None
 
 
+@contextlib.contextmanager
+def naming(where: str) -> Iterator[None]:
+    """Starts a `UserError`'s message with where the mistake is."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from None
+
+
 def unknown(kind: str, name: object, valid: Iterable[str]) -> UserError:
     """An error that offers the nearest valid name, or else all of them if they are few."""
     valid = sorted(valid)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ml_collections import ConfigDict
 
 from protojax import config, experiment, paths
-from protojax.errors import Interrupted, UserError, unknown, writing
+from protojax.errors import Interrupted, UserError, naming, unknown, writing
 from protojax.reporting import results, text
 
 FORMAT_VERSION = 1
@@ -66,7 +66,7 @@ def load(path: Path, patterns: Sequence[str] = (), seeds: int | None = None) -> 
     if not isinstance(cells, Mapping) or not cells:
         raise UserError(f"get_sweep() in {path} must return a dict of configs by name.")
     for name, cell in cells.items():
-        with _naming(name):
+        with naming(f"In the cell {name!r}"):
             _check(name, cell)
     if len({name.lower() for name in cells}) < len(cells):
         raise UserError("Two cells' names differ only in case, and might share a folder.")
@@ -155,11 +155,3 @@ def _run_quietly(cell: ConfigDict, folder: Path) -> Results:
             return experiment.run(cell, folder)
     except Interrupted as stop:  # Its message would name the cell's folder as the workdir.
         raise Interrupted(stop.signal, "") from None
-
-
-@contextlib.contextmanager
-def _naming(name: Any) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"In the cell {name!r}: {error}") from None

@@ -12,7 +12,7 @@ import numpy as np
 from protojax import paths
 from protojax.data import arrays, cache, images, labels
 from protojax.data.dataset import Dataset, Label, Split, hold_out
-from protojax.errors import UserError
+from protojax.errors import UserError, naming
 
 _LAYOUTS = (("_train", "_test"), ("_train", "_val"), ("_train",), ("",))
 
@@ -58,26 +58,19 @@ def _unpack(path: Path, folder: Path) -> dict[str, np.ndarray]:
 
 
 def _decode(path: Path, file: dict[str, np.ndarray], sizing: images.Sizing) -> cache.Decoding:
-    @contextlib.contextmanager
-    def naming(key: str) -> Iterator[None]:
-        try:
-            yield
-        except UserError as error:
-            raise UserError(f"{path}, {key}: {error}") from None
-
     suffixes, ys = [key[1:] for key in file if key.startswith("x")], []
     for suffix in suffixes:
-        with naming(f"x{suffix}"):
+        with naming(f"{path}, x{suffix}"):
             arrays.input_shape(file[f"x{suffix}"], sizing)
-        with naming(f"y{suffix}"):
+        with naming(f"{path}, y{suffix}"):
             ys.append(labels.checked(file[f"y{suffix}"], len(file[f"x{suffix}"])))
     shape = arrays.input_shape(file[f"x{suffixes[0]}"], sizing)
     classes, train_labels = np.unique(ys[0], return_inverse=True)
-    with naming("class_names"):
+    with naming(f"{path}, class_names"):
         names = _class_names(classes, file.get("class_names"))
 
     def split(suffix: str, rows: np.ndarray, positions: np.ndarray) -> Iterator[Split]:
-        with naming(f"x{suffix}"):
+        with naming(f"{path}, x{suffix}"):
             for block in arrays.blocks(file[f"x{suffix}"], rows, shape):
                 yield Split(block, positions[rows[: len(block)]])
                 rows = rows[len(block) :]

@@ -26,7 +26,7 @@ _jit = functools.partial(jax.jit, compiler_options=COMPILER_OPTIONS)
 class Compiled:
     def __init__(self, config: Checked, spec: Spec) -> None:
         self.learner = learner = config.learner(spec)
-        self.spec, self.batch_size = spec, config.data.batch_size
+        self.batch_size = config.data.batch_size
         batch_bytes = self.batch_size * math.prod(spec.input_shape) * np.dtype(spec.dtype).itemsize
         self._steps = min(math.ceil(_CHUNK_BYTES / batch_bytes), _MOST_CHUNK_STEPS)
         self.chunk_rows = self._steps * self.batch_size

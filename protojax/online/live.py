@@ -64,7 +64,7 @@ class Live:
         with self._lock, signals.postponed() if in_place else contextlib.nullcontext():
             before, names = self.model, labels.tolist()
             try:
-                self._admit([*dict.fromkeys(names), *declared])
+                self._admit([*names, *declared])
                 slots = np.array([self._slots[name] for name in names], np.int32)
                 state, functions = self.model.state, self._compiled
                 state = functions.train(state if in_place else copy(state), inputs, slots)

@@ -44,8 +44,8 @@ img { max-width: 100% }
 <h1>protojax report</h1>"""
 
 
-def write(folders: Sequence[Path], out: Path | None, *, with_features: bool = True) -> Path:
-    """Returns the folder that it wrote to: `out`, or else a new one under `reports/`."""
+def write(folders: Sequence[Path], out: Path | None, *, with_features: bool = True) -> None:
+    """Writes to `out`, or else to a new folder under `reports/`."""
     found = runs.load(folders)
     table, drawable = comparison.compare(found), [run for run in found if run.seeds]
     files = {
@@ -85,7 +85,6 @@ def write(folders: Sequence[Path], out: Path | None, *, with_features: bool = Tr
             with paths.replacing(out / name) as file:
                 file.write(contents)
     print(f"The report is {out / 'index.html'}, beside its figures and tables.")
-    return out
 
 
 def _section(run: Run, show: Callable[..., str], with_features: bool) -> Iterator[str]:
