@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -22,8 +22,6 @@ from protojax.methods import METHODS
 from protojax.models import MODELS
 from protojax.models.backbone import Backbone
 from protojax.ranges import Count, PositiveCount
-
-T = TypeVar("T")
 
 _TABLES: dict[str, Mapping[str, Any]] = {"method": METHODS, "model": MODELS}
 
@@ -56,7 +54,7 @@ class Checked:
         load = MODELS[self.model.name].load_backbone
         return load(self.model.settings) if load else None
 
-    def completed(self, input_shape: tuple[int, ...], backbone: Backbone | None) -> "Checked":
+    def completed(self, input_shape: tuple[int, ...], backbone: Backbone | None) -> Checked:
         """With the backbone's weights pinned, or with a network if the method lacks one."""
         if backbone:
             return dataclasses.replace(self, model=Choice(self.model.name, backbone.settings))
@@ -210,7 +208,7 @@ def _choose(section: str, fields: Mapping[str, Any]) -> Choice:
     return Choice(name, _convert(fields, table[name].settings, prefix=f"{section}."))
 
 
-def _convert(fields: Mapping[str, Any], kind: type[T], prefix: str) -> T:
+def _convert[T](fields: Mapping[str, Any], kind: type[T], prefix: str) -> T:
     valid = _names(kind)
     for name in fields:
         if name not in valid:

@@ -1,12 +1,9 @@
 """Control flow that stays cheap when seeds are vmapped."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 from jax import Array, lax
-
-T = TypeVar("T")
 
 
 @jax.custom_batching.custom_vmap
@@ -20,7 +17,7 @@ def _(axis_size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
     return max_over_seeds(value.max(axis=0)), False
 
 
-def when(condition: Array, update: Callable[[T], T], value: T) -> T:
+def when[T](condition: Array, update: Callable[[T], T], value: T) -> T:
     """`update(value) if condition else value`, for costly updates that are seldom due.
 
     Under `vmap` a plain `cond` always runs both branches. This one runs `update` only on the

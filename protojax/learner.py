@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-State = TypeVar("State")
-Predictor = TypeVar("Predictor")
-Metrics: TypeAlias = dict[str, Array]
-Tree: TypeAlias = Any
+type Metrics = dict[str, Array]
+type Tree = Any
 
 
 class Batch(NamedTuple):
@@ -50,7 +48,7 @@ class Spec(NamedTuple):
         return Batch(self.blank_inputs(rows), jnp.zeros(rows, jnp.int32), jnp.ones(rows, bool))
 
 
-class Learner(NamedTuple, Generic[State, Predictor]):
+class Learner[State, Predictor](NamedTuple):
     """A method, as pure functions over one immutable pytree whose shapes never change.
 
     Attributes:
@@ -81,7 +79,7 @@ class Learner(NamedTuple, Generic[State, Predictor]):
     novelty: Callable[[Predictor, Array], Array] | None = None
     prototypes: Callable[[State], Array] | None = None
 
-    def map(self, transform: Callable[[Callable], Callable]) -> "Learner":
+    def map(self, transform: Callable[[Callable], Callable]) -> Learner:
         """With every function transformed, as in `learner.map(jax.jit)`."""
         return Learner(*(function and transform(function) for function in self))  # type: ignore[arg-type]
 

@@ -194,7 +194,7 @@ def _overrides(arguments: Sequence[str]) -> dict[str, Any]:
         try:
             is_path = field in ("data.source", "model.checkpoint")  # A folder may be called 2024.
             overrides[field] = text.strip("'\"") if is_path else ast.literal_eval(text)
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             overrides[field] = text
     return overrides
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from protojax import config
+from protojax import __version__, config
 from protojax.methods import METHODS
 from protojax.models import MODELS
 
@@ -23,7 +23,8 @@ def describe(checked: config.Checked, data_fingerprint: str) -> dict[str, Any]:
     for code in (METHODS[checked.method.name].make, model.make, model.load_backbone):
         _collect(code, files)
     sources = {name: hashlib.sha256(path.read_bytes()).hexdigest() for path, name in files.items()}
-    return {"config": fields, "data": [checked.data.source, data_fingerprint], "sources": sources}
+    data = [checked.data.source, data_fingerprint]
+    return {"config": fields, "data": data, "sources": sources, "release": __version__}
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -39,8 +40,11 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
         found.append(f"data.source was {old_source!r}, now {new_source!r}")
     elif old_data != new_data and "data.image_size" not in fields:
         found.append(f"the data in {new_source} has changed")
+    edited = changed("sources")
+    if old.get("release") != new["release"]:  # An upgrade is no edit, and the results record it.
+        edited = [name for name in edited if not name.startswith(f"{_PACKAGE.name}/")]
     if not names:
-        found += [f"the source file {name} has changed" for name in changed("sources")]
+        found += [f"the source file {name} has changed" for name in edited]
     return found
 
 

@@ -10,7 +10,7 @@ import statistics
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -20,7 +20,7 @@ from protojax.reporting import results, text
 
 FORMAT_VERSION = 1
 
-Results: TypeAlias = dict[str, Any]
+type Results = dict[str, Any]
 
 
 class Search(NamedTuple):
@@ -47,7 +47,7 @@ class Search(NamedTuple):
         return config.override(self.config, fields | ({"seeds": self.seeds} if self.seeds else {}))
 
 
-Cell: TypeAlias = ConfigDict | Search
+type Cell = ConfigDict | Search
 
 
 def load(path: Path, patterns: Sequence[str] = (), seeds: int | None = None) -> dict[str, Cell]:

@@ -20,8 +20,6 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"  # For the commands that tests start.
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 )
-if jax.__version_info__ < (0, 11):  # Halves that time. Later versions lack the flag.
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 hypothesis.settings.register_profile(
     "quick", derandomize=True, max_examples=20, deadline=None, database=None
 )

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import protojax
-from protojax import OnlineClassifier, provenance
+from protojax import OnlineClassifier
 
 FOLDER = Path(__file__).with_name("formats") / "1"
 PROBABILITIES = json.loads((FOLDER / "probabilities.json").read_text())
@@ -23,11 +23,12 @@ def test_a_model_predicts_as_it_did(name):
     assert_allclose(model.predict_proba(row[None])[0], PROBABILITIES[name], atol=1e-3)
 
 
-def test_a_run_keeps_its_results_and_goes_on_from_its_checkpoint(tmp_path, monkeypatch, capsys):
+def test_a_run_keeps_its_results_and_goes_on_from_its_checkpoint(tmp_path, capsys):
     folder = shutil.copytree(FOLDER / "run", tmp_path / "run")
     stored = json.loads((folder / "results.json").read_text())
-    monkeypatch.setattr(provenance, "differences", lambda old, new: [])  # The source has moved on.
     results = protojax.run({**stored["config"], "seeds": (0, 1)}, folder)
-    assert "Resuming seed 1 at step 2" in capsys.readouterr().err
+    printed = capsys.readouterr()
+    assert "Resuming seed 1 at step 2" in printed.err
+    assert f"Made with protojax 0.1.0, {protojax.__version__};" in printed.out
     assert results["accuracy_matrix"][:1] == stored["accuracy_matrix"]
     assert len(results["accuracy_matrix"][1]) == 2

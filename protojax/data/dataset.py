@@ -2,11 +2,11 @@
 
 import mmap
 import sys
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-Label: TypeAlias = str | int | float | bool
+type Label = str | int | float | bool
 
 _MOST_RESIDENT_BYTES = 200 * 2**20
 

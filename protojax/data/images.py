@@ -5,15 +5,15 @@ import os
 import statistics
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
 from protojax.errors import UserError
 
-Shape: TypeAlias = tuple[int, ...]
-Picture: TypeAlias = Any  # A path, a Pillow image, or an array of one image.
+type Shape = tuple[int, ...]
+type Picture = Any  # A path, a Pillow image, or an array of one image.
 
 LARGEST_SIDE = 1024
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM")

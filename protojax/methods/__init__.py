@@ -1,7 +1,7 @@
 """Methods, and the table that names them."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from protojax.learner import Learner, Spec
 from protojax.methods import (
@@ -23,8 +23,8 @@ from protojax.methods import (
     wisp,
 )
 
-Make: TypeAlias = Callable[[Any, Any, Spec], Learner]
-Exemplars: TypeAlias = Literal["shared", "per_class"] | None
+type Make = Callable[[Any, Any, Spec], Learner]
+type Exemplars = Literal["shared", "per_class"] | None
 
 
 class Method(NamedTuple):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -66,7 +66,7 @@ class Forward:
         return jax.tree.map(lambda *each: jnp.average(jnp.stack(each), 0, rows), *self._statistics)
 
 
-Loss: TypeAlias = Callable[[Forward], Array]
+type Loss = Callable[[Forward], Array]
 
 
 def classifier(network: nn.Module, spec: Spec) -> heads.Headed:

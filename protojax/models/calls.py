@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -15,7 +15,7 @@ from protojax.learner import Spec, Tree, as_float
 from protojax.models.convolution import patches
 from protojax.models.layers import STATISTICS, Conv
 
-LayerName: TypeAlias = str  # The path of a layer in the parameters, joined by slashes.
+type LayerName = str  # The path of a layer in the parameters, joined by slashes.
 
 _STATISTICS_MOMENTUM = 0.9
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -11,7 +11,7 @@ from protojax.data import arrays, images
 from protojax.errors import UserError
 from protojax.models.backbone import Backbone
 
-Images: TypeAlias = np.ndarray | list[images.Picture]
+type Images = np.ndarray | list[images.Picture]
 
 
 def plain(x: Any) -> Any:

@@ -38,7 +38,7 @@ class Live:
         self._set(model)
 
     @classmethod
-    def new(cls, config: Checked, inputs: np.ndarray, classes: int, **fields: Any) -> "Live":
+    def new(cls, config: Checked, inputs: np.ndarray, classes: int, **fields: Any) -> Live:
         spec = config.spec(inputs.shape[1:], inputs.dtype, _capacity(classes))
         state = compiled(config, spec).init(config.run.seeds[0])
         return cls(Stored(config, spec, (), state, **fields))

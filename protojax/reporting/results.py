@@ -92,6 +92,8 @@ def remarks(results: dict[str, Any]) -> list[str]:
         for seed, step in zip(results["seeds"], results["diverged_at"], strict=True)
         if step
     ]
+    if (releases := results["versions"]["protojax"]) != __version__:
+        lines.append(f"Made with protojax {releases}; this is {__version__}.")
     remark = _REMARKS.get(results["tested_on"])
     return [*lines, remark] if remark else lines
 

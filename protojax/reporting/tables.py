@@ -5,10 +5,10 @@ import html
 import io
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 # A pair is a mean and its interval.
-Cell: TypeAlias = str | int | float | tuple[float | None, float | None]
+type Cell = str | int | float | tuple[float | None, float | None]
 
 _LATEX = str.maketrans(
     {

@@ -49,6 +49,7 @@ class Workdir:
             raise UserError(
                 f"{path} holds another run: {'; '.join(changes)}. Choose a new --workdir."
             )
+        self.manifest.provenance = described
 
     def enrol(self, seeds: tuple[int, ...]) -> list[int]:
         """Adds the seeds to any that the folder has, and returns those not yet finished."""

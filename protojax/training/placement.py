@@ -55,7 +55,7 @@ class Placement:
         spec = self.sharding.spec
         return jax.shard_map(local, mesh=self.mesh, in_specs=spec, out_specs=spec, check_vma=False)
 
-    def narrowed(self, needed: int, free: int) -> "Placement | None":
+    def narrowed(self, needed: int, free: int) -> Placement | None:
         """A placement with fewer seeds, for a device that needs more bytes than it has."""
         if self.seeds_per_device > 1:
             each = max(self.seeds_per_device * free // needed, 1)
@@ -71,7 +71,7 @@ class Placement:
         sharers = len(self.devices) if self.devices[0].platform == "cpu" else 1
         return limits.free_bytes(self.devices[0]) // sharers
 
-    def holding(self, seeds: int) -> "Placement":
+    def holding(self, seeds: int) -> Placement:
         """Widened, if need be, for a group that began on more devices."""
         each = math.ceil(seeds / len(self.devices))
         return self if seeds <= self.width else Placement(self.devices, each * len(self.devices))

@@ -3,9 +3,6 @@
 import contextlib
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class Stopwatch:
@@ -19,7 +16,7 @@ class Stopwatch:
         yield
         self._seconds[phase] += time.perf_counter() - start
 
-    def each(self, phase: str, items: Iterable[T]) -> Iterator[T]:
+    def each[T](self, phase: str, items: Iterable[T]) -> Iterator[T]:
         """Yields `items`, charging the wait for each to `phase`."""
         start = time.perf_counter()
         for item in items:

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+import protojax
 from protojax.reporting import comparison, features, runs
 from protojax.reporting.tables import Table
 
@@ -21,6 +22,7 @@ def fake(name, accuracies, **config):
         "diverged_at": [None if value else 7 for value in accuracies.values()],
         **dict.fromkeys(("forgetting", "anytime_accuracy"), blank),
         **{"state_bytes": 2e6, "seconds": {"train": 6}, "tested_on": "test"},
+        "versions": {"protojax": protojax.__version__},
     }
     return runs.Run(name, None, results, "")
 

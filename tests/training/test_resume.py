@@ -170,7 +170,7 @@ def test_a_run_that_goes_on_elsewhere_says_so_and_spares_other_files(cli, tmp_pa
     (tmp_path / "out/notes").mkdir(parents=True)
     (mine := tmp_path / "out/notes/.draft.partial").touch()
     for seed, version in enumerate("121"):
-        monkeypatch.setattr(results, "versions", lambda version=version: {"jax": version})
+        monkeypatch.setattr(results, "versions", lambda version=version: {"protojax": version})
         cli(*flags(seeds=seed), "--workdir=out")
-    assert outcome(tmp_path / "out")[0]["versions"] == {"jax": "1, 2"}
+    assert outcome(tmp_path / "out")[0]["versions"] == {"protojax": "1, 2"}
     assert mine.exists()
