@@ -14,7 +14,7 @@ THRESHOLDS = (0.3, 0.5, 0.7, 0.75, 0.8, 0.85)  # 0.9 is psp_pce.
 def get_sweep():
     changes = {}
     for data, sizes in MEMORIES.items():
-        changes[data] = {}
+        changes[data] = {"keep_models": True}  # For leaky.py.
         if data != "cifar10":  # Table 3.
             changes |= {f"{data}_{name}": change for name, change in COMPONENTS.items()}
         if data == "cifar100":  # Table 4.

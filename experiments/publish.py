@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments import tables
+from experiments import leaky, tables
 from protojax.reporting.comparison import estimate
 from protojax.reporting.tables import show
 
@@ -38,19 +38,28 @@ def collect(sweep, folder):
 def summarize(path):
     results = json.loads(path.read_text())
     assert results["tested_on"] == "test", path
-    record = {"cell": path.parent.name, "seeds": results["seeds"]}
+    record = {"cell": path.parent.name, "seeds": results["seeds"], "device": results["device"]}
     matrices = [np.array(each, float) for each in results["accuracy_matrix"] if each]
     measures = {
         "final_accuracy": results["final_accuracy"],
         "mean_forgetting": [each for each in results["forgetting"] if each is not None],
-        # As PPE's code has it: the last row counts toward the best, and the last task too.
-        "ppe_forgetting": [np.mean(np.nanmax(each, axis=0) - each[-1]) for each in matrices],
+        "ppe_forgetting": list(map(ppe_forgetting, matrices)),
     }
+    if results["config"].get("keep_models") and results["config"]["method"]["name"] == "ppe":
+        pairs = zip(results["seeds"], results["diverged_at"], strict=True)
+        matrices = leaky.accuracy_matrices(path.parent, [seed for seed, at in pairs if not at])
+        measures["leaky_final_accuracy"] = [each[-1].mean() for each in matrices]  # Equal tasks.
+        measures["leaky_ppe_forgetting"] = list(map(ppe_forgetting, matrices))
     record |= {key: [x and round(x, 4) for x in values] for key, values in measures.items()}
     record["mean_forgetting"] = round(statistics.fmean(record["mean_forgetting"] or [0]), 4)
     if (search := path.parent / "search/search.json").exists():
         record["chosen"] = json.loads(search.read_text())["chosen"]
     return record
+
+
+def ppe_forgetting(matrix):
+    """As PPE's code has it: the last row counts toward the best, and the last task too."""
+    return np.mean(np.nanmax(matrix, axis=0) - matrix[-1])
 
 
 def page():
@@ -78,8 +87,14 @@ def page():
             yield [label, "published", *(figure for _, figure in entries)]
             yield ["", "here", *(measured(cell, table.measure) for cell, _ in entries)]
 
+    def protocols():
+        yield ["", "published", "here", "here, under the published protocol (leaks)"]
+        for label, (cell, measure, published) in tables.PROTOCOLS.items():
+            yield [label, published, measured(cell, measure), measured(cell, f"leaky_{measure}")]
+
     contents = {name: grid(table) for name, table in tables.GRIDS.items()}
     contents |= {"presets": presets(tables.PRESETS), "pretrained": presets(tables.PRETRAINED)}
+    contents["ppe protocols"] = protocols()
 
     def fill(found):
         head, *body = contents[found[1]]

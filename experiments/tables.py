@@ -37,6 +37,12 @@ PRESETS = {
     "ppe_cifar100": ("ppe/cifar100", "22.0"),
 }
 PRETRAINED = {"wisp_cifar100_dinov2": ("wisp/cifar100_dinov2", "")}
+PROTOCOLS = {
+    "CIFAR-10, accuracy": ("ppe/cifar10", "final_accuracy", "43.2 ± 0.6"),
+    "CIFAR-10, forgetting": ("ppe/cifar10", "ppe_forgetting", "23.3 ± 0.7"),
+    "CIFAR-100, accuracy": ("ppe/cifar100", "final_accuracy", "22.0 ± 0.4"),
+    "CIFAR-100, forgetting": ("ppe/cifar100", "ppe_forgetting", "14.8 ± 0.6"),
+}
 
 # Entries whose cell has another name. In Table 2, CIFAR-10 has a tenth of the memory.
 SAME = {

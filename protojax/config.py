@@ -31,6 +31,7 @@ class RunSettings:
     seeds: Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)] = (0,)
     memory_size: Count = 0
     evaluate_every: PositiveCount | None = None
+    keep_models: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

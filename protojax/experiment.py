@@ -2,13 +2,11 @@
 
 import contextlib
 import json
-import operator
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -17,7 +15,7 @@ from protojax.config import check
 from protojax.data import scenario
 from protojax.data.dataset import read_rows
 from protojax.errors import UserError
-from protojax.learner import tree_bytes
+from protojax.learner import Tree, tree_bytes
 from protojax.methods import METHODS
 from protojax.reporting import results
 from protojax.reporting.progress import Progress
@@ -110,27 +108,27 @@ def _train(loaded: Setting, seeds: list[int], folder: Workdir, stopwatch: Stopwa
             lambda: folder.save_checkpoint(position, stopwatch.seconds()), ends_task=ends_task
         )
 
+    def model(state: Tree) -> storage.Stored:
+        return storage.Stored(config, spec, loaded.dataset.class_names, state, loaded.image_shape)
+
+    def keep(record: loop.Record, state: Tree) -> None:
+        folder.keep_model(record.seed, record.steps, model(state))
+
     def finish(position: loop.Position) -> None:
-        every = config.run.evaluate_every
         states, evaluations = loop.train(
             compiled,
             data,
             plans,
             position,
-            evaluate_every=every,
+            evaluate_every=config.run.evaluate_every,
             log=log,
             pause=pause,
             stopwatch=stopwatch,
+            keep=keep if config.run.keep_models else None,
         )
-        states = jax.device_get(states)
         for i, record in enumerate(position.records):
             if not record.diverged_at:
-                state, names = (
-                    jax.tree.map(operator.itemgetter(i), states),
-                    loaded.dataset.class_names,
-                )
-                model = storage.Stored(config, spec, names, state, loaded.image_shape)
-                folder.save_seed(record.seed, model, evaluations[i])
+                folder.save_seed(record.seed, model(loop.of_seed(states, i)), evaluations[i])
         folder.finish_group(position.records, stopwatch.seconds())
 
     progress = Progress(sum(map(sum, task_steps)) - sum(taken.values()), taken)

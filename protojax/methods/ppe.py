@@ -87,6 +87,15 @@ class Model(NamedTuple):
     seen: Array
 
 
+def standardize(settings: Settings, inputs: Array) -> Array:
+    x = as_float(inputs)
+    if x.ndim != 4:
+        return x
+    moments = jnp.array([settings.pixel_mean, settings.pixel_deviation], x.dtype)
+    mean, deviation = moments if x.shape[-1] == 3 else moments.mean(axis=1)
+    return (x - mean) / deviation
+
+
 def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, Model]:
     def init(key: Array) -> State:
         network_key, head_key, classifier_key, prototype_key, key = jax.random.split(key, 5)
@@ -149,18 +158,11 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         rank = jnp.array([basis.rank for basis in bases.values()]).sum()
         return state._replace(bases=bases, stage=stage), {"threshold": threshold, "rank": rank}
 
-    def standardize(inputs: Array) -> Array:
-        x = as_float(inputs)
-        if x.ndim != 4:
-            return x
-        moments = jnp.array([settings.pixel_mean, settings.pixel_deviation], x.dtype)
-        mean, deviation = moments if x.shape[-1] == 3 else moments.mean(axis=1)
-        return (x - mean) / deviation
-
     def make_views(key: Array, batch: Batch) -> Batch:
         """An augmentation, its mirror image, and two more augmentations."""
         keys = jax.random.split(key, _VIEWS - 1)
-        first, *others = jax.vmap(augment.view, (0, None))(keys, standardize(batch.inputs))
+        plain = standardize(settings, batch.inputs)
+        first, *others = jax.vmap(augment.view, (0, None))(keys, plain)
         inputs = jnp.concatenate([first, augment.mirror(first), *others])
         return Batch(inputs, jnp.tile(batch.labels, _VIEWS), jnp.tile(batch.mask, _VIEWS))
 
@@ -277,7 +279,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
         return Model(variables, state.average.prototypes, state.seen)
 
     def embed(model: Model, inputs: Array) -> Array:
-        return normalize(calls.infer(network, model.network, standardize(inputs)))
+        return normalize(calls.infer(network, model.network, standardize(settings, inputs)))
 
     def predict(model: Model, inputs: Array) -> Array:
         scores = cosines(embed(model, inputs), model.prototypes) / settings.temperature

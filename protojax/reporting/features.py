@@ -1,6 +1,6 @@
-"""A run's test data as its first seed's final model sees it."""
+"""A run's test data as its first seed's models see it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,12 +10,14 @@ from sklearn.preprocessing import normalize
 from protojax import setting, storage
 from protojax.data.dataset import read_rows
 from protojax.errors import UserError
+from protojax.learner import Tree
 from protojax.online.compiled import compiled
 from protojax.reporting import workdir
 from protojax.reporting.runs import Run
 
 _MOST_ROWS = 2000
 _MOST_CLASSES = 200
+_MOST_MODELS = 50
 
 
 class Features(NamedTuple):
@@ -26,6 +28,7 @@ class Features(NamedTuple):
     labels: np.ndarray  # [rows]
     vectors: np.ndarray  # [rows, features]
     prototypes: np.ndarray | None  # [classes, features]
+    history: tuple[dict[str, Any], ...] = ()  # Evaluations, with the `cosines` of their models.
 
     def cosines(self) -> np.ndarray:
         """Between each prototype and the mean of its class's features."""
@@ -64,11 +67,21 @@ def of(run: Run) -> Features:
     rows = np.concatenate(groups)
     inputs = read_rows(loaded.data([plan[0]._replace(train=rows[:0], test=rows)]).test.inputs, rows)
     functions = compiled(model.config, model.spec)
-    prototypes = functions.learner.prototypes
-    return Features(
-        names=[run.class_names[each] for each in classes],
-        tasks=np.array([tasks[each] for each in classes]),
-        labels=np.repeat(np.arange(len(classes)), list(map(len, groups))),
-        vectors=functions.apply("embed", functions.prepare(model.state), inputs),
-        prototypes=np.asarray(jax.jit(prototypes)(model.state))[classes] if prototypes else None,
-    )
+    prototypes = functions.learner.prototypes and jax.jit(functions.learner.prototypes)
+
+    def seen_by(state: Tree) -> Features:
+        return Features(
+            names=[run.class_names[each] for each in classes],
+            tasks=np.array([tasks[each] for each in classes]),
+            labels=np.repeat(np.arange(len(classes)), list(map(len, groups))),
+            vectors=functions.apply("embed", functions.prepare(state), inputs),
+            prototypes=np.asarray(prototypes(state))[classes] if prototypes else None,
+        )
+
+    def with_cosines(event: dict[str, Any]) -> dict[str, Any]:
+        kept = storage.load(workdir.kept_model_path(run.path, seed, event["step"]))
+        return {**event, "cosines": seen_by(kept.state).cosines()}
+
+    events = run.events("evaluate")[0] if prototypes and model.config.run.keep_models else []
+    events = events[:: 1 + len(events) // _MOST_MODELS]
+    return seen_by(model.state)._replace(history=tuple(map(with_cosines, events)))

@@ -75,7 +75,7 @@ def task_matrix(run: Run) -> Figure:
 
 def confusion(run: Run) -> Figure:
     """The share of each class that the final models assign to each class."""
-    counts, names = run.confusion(), run.class_names
+    counts, names = run.confusion, run.class_names
     starts = np.arange(0, len(names), math.ceil(len(names) / _MOST_CELLS))
     counts = np.add.reduceat(np.add.reduceat(counts, starts, axis=0), starts, axis=1)
     shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -153,6 +153,23 @@ def prototype_cosines(features: Features) -> Figure:
     axes.set(xlabel="the class's task", ylabel="cosine")
     axes.ticklabel_format(useOffset=False)
     _whole_numbers(axes.xaxis)
+    return figure
+
+
+def prototype_history(features: Features) -> Figure:
+    """The same cosine over the stream, as a mean over classes."""
+    figure, (axes,) = _figure(6.4, 3.2)
+    lines = []
+    for relation in (np.equal, np.less):
+        events = [
+            {**event, "cosine": event["cosines"][chosen].mean()}
+            for event in features.history
+            if (chosen := relation(features.tasks, event["task"])).any()
+        ]
+        lines.append(_band(axes, [events], "step", lambda event: event["cosine"], marker="o"))
+    axes.set(xlabel="batches seen", ylabel="cosine", xlim=(0, None))
+    axes.ticklabel_format(useOffset=False)
+    _legend(figure, lines, ["the task under way", "earlier tasks"])
     return figure
 
 

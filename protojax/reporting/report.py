@@ -97,6 +97,8 @@ def _section(run: Run, show: Callable[..., str], with_features: bool) -> Iterato
             yield show(figures.tsne, sample := features.of(run))
             if sample.prototypes is not None:
                 yield show(figures.prototype_cosines, sample)
+            if sample.history:
+                yield show(figures.prototype_history, sample)
     except UserError as error:
         print(message := f"{run.name} has no figures of its features. {error}", file=sys.stderr)
         yield f"<p>{html.escape(message)}</p>"

@@ -49,6 +49,7 @@ class Run:
                     found[event["seed"]].append(event)
         return list(found.values())
 
+    @functools.cached_property
     def confusion(self) -> np.ndarray:
         """Summed over the seeds."""
         total = np.zeros((len(self.class_names),) * 2, np.int32)
@@ -59,9 +60,8 @@ class Run:
 
     def class_accuracies(self) -> np.ndarray:
         """NaN for a class with no test samples."""
-        counts = self.confusion()
-        totals = counts.sum(axis=1)
-        return counts.diagonal() / np.where(totals, totals, np.nan)
+        totals = self.confusion.sum(axis=1)
+        return self.confusion.diagonal() / np.where(totals, totals, np.nan)
 
 
 def load(folders: Sequence[Path]) -> list[Run]:

@@ -95,6 +95,11 @@ class Workdir:
         header = checkpoints.Header(position.records, self._flush_log(), seconds)
         checkpoints.save(self._checkpoints, position.states, header)
 
+    def keep_model(self, seed: int, steps: int, model: storage.Stored) -> None:
+        with writing(path := kept_model_path(self.path, seed, steps)):
+            path.parent.mkdir(exist_ok=True)
+        storage.save(path, model)
+
     def save_seed(self, seed: int, model: storage.Stored, final: Evaluation) -> None:
         folder = self.path / f"seed_{seed}"
         confusion = np.zeros((len(model.class_names),) * 2, np.int32)
@@ -182,3 +187,7 @@ def model_path(folder: Path, seed: int | None) -> Path:
     if not seeds or seed not in (None, *seeds):
         raise UserError(f"{folder} has finished models for these seeds only: {seeds}.")
     return folder / f"seed_{seeds[0] if seed is None else seed}" / "model.npz"
+
+
+def kept_model_path(folder: Path, seed: int, steps: int) -> Path:
+    return folder / f"seed_{seed}" / f"step_{steps}.npz"

@@ -60,10 +60,12 @@ def train(
     log: Callable[[Event], None],
     pause: Callable[[Position, bool], None],
     stopwatch: Stopwatch,
+    keep: Callable[[Record, Tree], None] | None = None,
 ) -> tuple[Tree, list[Evaluation]]:
     """Takes a group of seeds from `position` to the end of their streams, updating its records.
 
     Between chunks it calls `pause`, with the position and whether a task has just ended.
+    After a seed's evaluation it calls `keep`, with that seed's own state.
 
     Returns:
         The final states, stacked, and each seed's last evaluation.
@@ -116,16 +118,22 @@ def train(
             with stopwatch("evaluate"):
                 due = reached & chunk.evaluate[:, None]
                 evaluations = evaluate(programs, state, data.test, streams, due)
-            for record, evaluation in zip(records, evaluations, strict=True):
+            for i, (record, evaluation) in enumerate(zip(records, evaluations, strict=True)):
                 if not np.isfinite(evaluation.probabilities).all():
                     record.diverged_at = record.diverged_at or record.steps
                 if len(evaluation.labels) and not record.diverged_at:
                     _remember(record, evaluation, chunk)
                     values = {k: getattr(evaluation, k) for k in ("accuracy", "task_accuracy")}
                     report(record, chunk, "evaluate", values)
+                    if keep:
+                        keep(record, of_seed(state, i))
         if chunk is not chunks[-1]:
             pause(Position(state, records), chunk.ends_task)
     return state, evaluations
+
+
+def of_seed(states: Tree, place: int) -> Tree:
+    return jax.tree.map(lambda x: x[place], jax.device_get(states))
 
 
 def _advance(record: Record, steps: int, metrics: Iterable[np.ndarray]) -> None:

@@ -69,7 +69,7 @@ def test_a_report_of_two_runs(cli, digits, tmp_path):
     x, y = (part[digits.train.labels < 5][:200] for part in digits.train)
     np.savez("set.npz", x=x, y=y, class_names=NAMES)
     command = "--config=cope_digits", "--config.data.source=set.npz", "--config.data.tasks=2"
-    cli(*command, "--config.seeds=(0,1)", "--workdir=all/<i>cope")
+    cli(*command, "--config.seeds=(0,1)", "--config.keep_models=True", "--workdir=all/<i>cope")
     cli(*command, "--config.method.name=ppe", "--workdir=all/_ppe")
 
     assert cli("report", "all", "--out=report")[0] == 0
@@ -79,11 +79,15 @@ def test_a_report_of_two_runs(cli, digits, tmp_path):
     images = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
     assert all(source.startswith("data:image/png") for source in images)
     files = [len(list(tmp_path.glob(f"report/figures/*.{kind}"))) for kind in ("png", "pdf")]
-    assert files == [len(images)] * 2 == [2 + 6 + 6] * 2
+    assert files == [len(images)] * 2 == [2 + 7 + 6] * 2
     first, _ = csv.DictReader((tmp_path / "report/table.csv").open(encoding="utf-8-sig"))
     results = json.loads((tmp_path / "all/<i>cope/results.json").read_text())
     assert float(first["final accuracy"]) == pytest.approx(100 * np.mean(results["final_accuracy"]))
-    assert features.of(runs.load([tmp_path / "all"])[0]).cosines().min() > 0.5
+    sample = features.of(runs.load([tmp_path / "all"])[0])
+    assert sample.cosines().min() > 0.5
+    before, after = (event["cosines"] for event in sample.history)
+    assert after == pytest.approx(sample.cosines())
+    assert before[sample.tasks == 1].max() < after[sample.tasks == 1].min()
 
     np.savez("set.npz", x=x, y=y[::-1], class_names=NAMES)
     status, printed = cli("report", "all/_ppe")
