@@ -179,7 +179,7 @@ def avalanche_slda(case: Case) -> Peer:
 
 
 def avalanche(case: Case) -> Peer:
-    """A baseline's steps within a second task: Avalanche's fastest mode.
+    """A baseline's steps within a later task: Avalanche's fastest mode.
 
     Its online mode would add the work of a task's start and end to every batch. That work, which
     for most of these methods includes updating the memory, is left out here.
@@ -213,7 +213,8 @@ def avalanche(case: Case) -> Peer:
         "finetune": (training.Naive, own),
         "er": (training.Replay, replay),
         "er_ace": (training.ER_ACE, {**replay, "batch_size_mem": rows}),
-        "derpp": (training.DER, {**replay, "batch_size_mem": rows}),
+        # The paper replays two batches, one for each of its terms.
+        "derpp": (training.DER, {**replay, "batch_size_mem": 2 * rows}),
         "mir": (training.MIR, {**replay, "subsample": 50, "batch_size_mem": rows}),
         "gem": (training.GEM, {**own, "patterns_per_exp": size // 5}),
         "gss": (
@@ -235,10 +236,13 @@ def avalanche(case: Case) -> Peer:
         **arguments, optimizer=optimizer, train_mb_size=rows, plugins=[timer], evaluator=None
     )
 
-    labels = torch.cat([torch.arange(size) % 2, 2 + torch.arange(case.steps * rows) % 2])
+    # MIR replays only classes that the last task's last batch lacked, so it needs two tasks first.
+    lengths = [size] * (2 if case.method == "mir" else 1) + [case.steps * rows]
+    labels = torch.cat([2 * i + torch.arange(n) % 2 for i, n in enumerate(lengths)])
     data = torch.utils.data.TensorDataset(case.inputs(len(labels)), labels)
     data.targets = labels.tolist()
-    for task in nc_benchmark(data, data, 2, task_labels=False, shuffle=False).train_stream:
+    tasks = nc_benchmark(data, data, len(lengths), task_labels=False, shuffle=False)
+    for task in tasks.train_stream:
         strategy.train(task, eval_streams=[])
     return timer.step_ms, inference(nn.Sequential(trunk, head))
 

@@ -25,7 +25,9 @@ def commands(page):
     return [shlex.split(line)[1:] for line in lines if line.startswith("protojax ")]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/architecture.md", "docs/configuration.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/architecture.md", "docs/configuration.md"]
+)
 def test_python(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert blocks(page, "python")
