@@ -17,8 +17,9 @@ def get_sweep():
         changes[data] = {"keep_models": True}  # For leaky.py.
         if data != "cifar10":  # Table 3.
             changes |= {f"{data}_{name}": change for name, change in COMPONENTS.items()}
-        if data == "cifar100":  # Table 4.
+        if data == "cifar100":  # Table 4, and our own variant.
             changes |= {f"{data}_fixed_{e}": {"method.fixed_threshold": e} for e in THRESHOLDS}
+            changes[f"{data}_frozen"] = {"method.name": "ppe_frozen"}
         changes[f"{data}_pass"] = {"method.name": "pass"}  # Tables 1 and 2.
         for method in REPLAYING:
             for size in sizes:

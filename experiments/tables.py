@@ -35,6 +35,7 @@ PRESETS = {
     "cope_cifar100": ("cope/cifar100", "21.62"),
     "ppe_cifar10": ("ppe/cifar10", "43.2"),
     "ppe_cifar100": ("ppe/cifar100", "22.0"),
+    "ppe_frozen_cifar100": ("ppe/cifar100_frozen", ""),
 }
 PRETRAINED = {"wisp_cifar100_dinov2": ("wisp/cifar100_dinov2", "")}
 PROTOCOLS = {

@@ -85,12 +85,16 @@ def update(moments: Moments, features: Array, labels: Array, mask: Array) -> Mom
     return moments._replace(scatter=tuple(map(grow, moments.scatter)))
 
 
+def discount(moments: Moments, most: Array | int) -> Moments:
+    """The same means and covariance, with the weight of at most so many rows a class."""
+    counts = jnp.minimum(moments.counts, most)
+    share = counts.sum() / jnp.maximum(moments.counts.sum(), 1)
+    return moments._replace(counts=counts, scatter=tuple(s * share for s in moments.scatter))
+
+
 def remove(moments: Moments, label: Array) -> Moments:
     """Drops a class. The covariance stays as it is, since that class's part of it is unknown."""
-    counts = moments.counts.at[label].set(0)
-    scatter = tuple(
-        strip * (counts.sum() / jnp.maximum(moments.counts.sum(), 1)) for strip in moments.scatter
-    )
+    counts, _, _, scatter = discount(moments, moments.counts.at[label].set(0))
     # The origin is a mean of the first rows, which may all have been of this class.
     origin = moments.origin + dot(counts / jnp.maximum(counts.sum(), 1), moments.means)
     means = jnp.where(counts[:, None] > 0, moments.means - (origin - moments.origin), 0)

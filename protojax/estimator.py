@@ -68,7 +68,7 @@ class OnlineClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self
 
     def end_task(self) -> Self:
-        """Tells ppe, pass, gem or icarl that a task has ended. Other methods need not know."""
+        """Tells a method that needs to know, such as ppe, that a task has ended."""
         self._live.end_task()
         return self
 

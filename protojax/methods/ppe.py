@@ -225,18 +225,15 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner[State, M
     def constrain(state: State, gradients: Weights) -> Weights:
         """After the first stage, projects the kernels' gradients and freezes the other layers."""
 
-        def project(name: calls.LayerName, gradient: Array) -> Array:
-            matrix = gradient.reshape(-1, gradient.shape[-1])
-            return gpm.project(state.bases[name], matrix).reshape(gradient.shape)
-
         def one(path: tuple, gradient: Array) -> Array:
             if path[-1] == "kernel" and (name := "/".join(path[:-1])) in state.bases:
-                return project(name, gradient)
+                matrix = gradient.reshape(-1, gradient.shape[-1])
+                return gpm.project(state.bases[name], matrix).reshape(gradient.shape)
             return jnp.where(state.stage.first, gradient, 0)
 
         return gradients._replace(
             network=traverse_util.path_aware_map(one, gradients.network),
-            head=None if gradients.head is None else project(_HEAD, gradients.head),
+            head=None if gradients.head is None else one((_HEAD, "kernel"), gradients.head),
         )
 
     def descend(state: State, gradients: Weights, features: Array, views: Batch) -> Weights:
