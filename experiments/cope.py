@@ -21,8 +21,6 @@ IMBALANCED = {
     "cifar10": ("cope_cifar10", {"model.features": 128}, (1, 2, 3, 4, 5), 4000, 400),
     "cifar100": ("cope_cifar100", {}, (1, 5, 10, 15, 20), 2500, 1000),
 }
-# With the ResNet a search is costly, so what it chose for the first turn serves for the others.
-CHOSEN = {}
 
 
 def load(preset, *changes):
@@ -62,9 +60,7 @@ def imbalanced(data):
         for turn in turns:
             caps = tuple(large if task == turn else small for task in range(1, turns[-1] + 1))
             cell = load(preset, change, {"method.name": name, "data.samples_per_task": caps})
-            chosen = CHOSEN.get((data, name)) if turn != turns[0] else None
-            search = Search(cell, GRID, seeds=(0, 1) if data == "mnist" else (0,))
-            yield f"{data}_large{turn}_{name}", config.override(cell, chosen) if chosen else search
+            yield f"{data}_large{turn}_{name}", Search(cell, GRID, seeds=(0, 1))
 
 
 def get_sweep():

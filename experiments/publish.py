@@ -30,7 +30,11 @@ def stored(sweep):
 def collect(sweep, folder):
     records = stored(sweep)
     for path in folder.glob("*/results.json"):
-        records[path.parent.name] = summarize(path)
+        name, seeds = path.parent.name, json.loads(path.read_text())["seeds"]
+        if lost := set(records.get(name, {}).get("seeds", ())) - set(seeds):
+            print(f"{name} stays as it was: {path} lacks its seeds {sorted(lost)}.")
+        else:
+            records[name] = summarize(path)
     lines = [json.dumps(records[cell]) + "\n" for cell in sorted(records)]
     (HERE / f"results/{sweep}.jsonl").write_text("".join(lines))
 
@@ -42,7 +46,6 @@ def summarize(path):
     matrices = [np.array(each, float) for each in results["accuracy_matrix"] if each]
     measures = {
         "final_accuracy": results["final_accuracy"],
-        "mean_forgetting": [each for each in results["forgetting"] if each is not None],
         "ppe_forgetting": list(map(ppe_forgetting, matrices)),
     }
     if results["config"].get("keep_models") and results["config"]["method"]["name"] == "ppe":
@@ -51,7 +54,8 @@ def summarize(path):
         measures["leaky_final_accuracy"] = [each[-1].mean() for each in matrices]  # Equal tasks.
         measures["leaky_ppe_forgetting"] = list(map(ppe_forgetting, matrices))
     record |= {key: [x and round(x, 4) for x in values] for key, values in measures.items()}
-    record["mean_forgetting"] = round(statistics.fmean(record["mean_forgetting"] or [0]), 4)
+    if forgetting := [each for each in results["forgetting"] if each is not None]:
+        record["mean_forgetting"] = round(statistics.fmean(forgetting), 4)
     if (search := path.parent / "search/search.json").exists():
         record["chosen"] = json.loads(search.read_text())["chosen"]
     return record
@@ -77,8 +81,9 @@ def page():
         yield ["preset", "published", "measured here", "each seed, from 0", "forgetting"]
         for preset, (cell, published) in entries.items():
             record = records.get(cell, {})
-            each = ", ".join(f"{100 * x:.2f}" for x in record.get("final_accuracy", ()))
-            forgetting = f"{100 * record['mean_forgetting']:.1f}" if record else ""
+            accuracies = record.get("final_accuracy", ())
+            each = ", ".join("diverged" if x is None else f"{100 * x:.2f}" for x in accuracies)
+            forgetting = f"{100 * fall:.1f}" if (fall := record.get("mean_forgetting")) else ""
             yield [f"`{preset}`", published, measured(cell), each, forgetting]
 
     def grid(table):

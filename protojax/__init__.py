@@ -4,7 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from protojax import augment, config, gpm, losses, memory, methods, models, prototypes, testing
+    from protojax import (
+        augment,
+        config,
+        errors,
+        gpm,
+        losses,
+        main,
+        memory,
+        methods,
+        models,
+        prototypes,
+        sweep,
+        testing,
+    )
     from protojax.estimator import OnlineClassifier
     from protojax.experiment import run
 
@@ -13,13 +26,16 @@ __all__ = [
     "OnlineClassifier",
     "augment",
     "config",
+    "errors",
     "gpm",
     "losses",
+    "main",
     "memory",
     "methods",
     "models",
     "prototypes",
     "run",
+    "sweep",
     "testing",
 ]
 

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from protojax.reporting.workdir import read_json
 _DEFAULTS = {"timeout_min": 240, "cpus_per_task": 2, "name": "protojax"}
 _MOST_TIMEOUTS = 20
 _POLL_SECONDS = 5
+_MOST_ASKS = 60
 
 
 class Job:
@@ -46,17 +47,17 @@ class Job:
 
 def run(
     path: Path,
-    names: Iterable[str],
+    cells: Mapping[str, sweep.Cell],
     seeds: int | None,
     folder: Path,
     parameters: Mapping[str, Any],
     cluster: str = "slurm",
 ) -> Iterator[tuple[str, sweep.Results | UserError]]:
-    """Submits the cells that have no job under way, and waits for all of them.
+    """Submits the cells that are not finished or under way, and waits for all of them.
 
     Args:
         path: The sweep's file. The nodes must share it, and `folder`.
-        names: Of the cells.
+        cells: Those of its cells to run.
         seeds: As for `sweep.load`.
         folder: The sweep's.
         parameters: For submitit's `AutoExecutor.update_parameters`.
@@ -71,14 +72,14 @@ def run(
     logs = (folder := folder.resolve()) / ".jobs"
     executor = submitit.AutoExecutor(logs, cluster, slurm_max_num_timeout=_MOST_TIMEOUTS)
 
-    def under_way(name: str) -> Any:
+    def under_way(name: str, queued: set[str]) -> Any:
         """Jobs outlive the command, which may be stopped and run again."""
         note = logs / f"{name}.id"
-        waits = cluster == "slurm" and note.exists() and _is_queued(note.read_text())
+        waits = note.exists() and note.read_text() in queued
         return submitit.SlurmJob(logs, note.read_text()) if waits else None
 
     def is_alive(job: Any) -> bool:
-        return _is_queued(job.job_id) if cluster == "slurm" else not job.done()
+        return job.job_id in _queued() if cluster == "slurm" else not job.done()
 
     def submit(name: str) -> Any:
         _outcome(folder, name).unlink(missing_ok=True)
@@ -93,7 +94,13 @@ def run(
     with writing(logs):
         logs.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(logs / "lock"):
-            jobs = {name: under_way(name) or submit(name) for name in names}
+            queued, jobs = _queued() if cluster == "slurm" else set(), {}
+            for name, cell in cells.items():
+                if job := under_way(name, queued):
+                    jobs[name] = job
+                elif not sweep.is_finished(cell, folder / name):
+                    jobs[name] = submit(name)
+    yield from sweep.run({name: cell for name, cell in cells.items() if name not in jobs}, folder)
     for number, (name, job) in enumerate(jobs.items(), start=1):
         print(f"[{number}/{len(jobs)}] {name}: job {job.job_id}", file=sys.stderr)
         outcome = _outcome(folder, name)
@@ -107,10 +114,14 @@ def run(
             yield name, read_json(folder / name / "results.json", results.FORMAT_VERSION)
 
 
-def _is_queued(job_id: str) -> bool:
+def _queued() -> set[str]:
     """Waiting or running. submitit's own check needs accounting, which not every cluster has."""
-    asked = subprocess.run(["squeue", "--me", "-ho", "%i"], capture_output=True, text=True)
-    return bool(asked.returncode) or job_id in asked.stdout.split()  # Slurm may be restarting.
+    for _ in range(_MOST_ASKS):  # Slurm may be restarting.
+        asked = subprocess.run(["squeue", "--me", "-ho", "%i"], capture_output=True, text=True)
+        if not asked.returncode:
+            return set(asked.stdout.split())
+        time.sleep(_POLL_SECONDS)
+    raise UserError(f"Any jobs run on, but squeue keeps failing: {asked.stderr.strip()}")
 
 
 def _outcome(folder: Path, name: str) -> Path:

@@ -169,14 +169,14 @@ def check(config: ConfigDict | Mapping[str, Any]) -> Checked:
     return Checked(run, _convert(sections["data"], DataSettings, prefix="data."), method, model)
 
 
-def call_file(path: Path, function: str) -> Any:
-    """Runs a user's Python file, which may import those beside it, and calls one function of it."""
+def call_file(path: Path, function: str | None = None) -> Any:
+    """Runs a user's Python file, which may import those beside it, and calls a function of it."""
     sys.path.insert(0, folder := str(path.resolve().parent))
     try:
         defined = runpy.run_path(str(path))
-        if function not in defined:
+        if function and function not in defined:
             raise NameError(f"it must define {function}()")
-        return defined[function]()
+        return function and defined[function]()
     except Exception as error:  # The user's own code, so any error is theirs to mend.
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]

@@ -145,7 +145,8 @@ def _sweep(arguments: list[str]) -> int:
     else:
         parameters = _overrides([_OVERRIDE + each for each in flags.slurm])
         outcomes = dict(cluster.run(flags.path, cells, flags.seeds, folder, parameters))
-    print(f"{sweep.table(outcomes.items())}\nThe sweep's files are in {folder}")
+    print(sweep.table((name, outcomes[name]) for name in cells))
+    print(f"The sweep's files are in {folder}")
     finished = [each for each in outcomes.values() if not isinstance(each, UserError)]
     if len(finished) < len(outcomes):
         return _MISTAKE
@@ -165,10 +166,16 @@ def _report(arguments: list[str]) -> None:
     parser.add_argument(
         "--no-features", action="store_true", help="skip the figures that read the data again"
     )
+    parser.add_argument(
+        "--code", metavar="FILE", type=Path, help="a config or sweep that imports your own methods"
+    )
     flags = parser.parse_args(arguments)
     configure_jax(devices=1)
+    from protojax import config
     from protojax.reporting import report
 
+    if flags.code:
+        config.call_file(flags.code)
     report.write(flags.folders, flags.out, with_features=not flags.no_features)
 
 

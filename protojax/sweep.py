@@ -5,9 +5,11 @@ import fnmatch
 import io
 import itertools
 import json
+import operator
 import re
 import statistics
 import sys
+import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +17,8 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from protojax import config, experiment, paths
-from protojax.errors import Interrupted, UserError, naming, unknown, writing
-from protojax.reporting import results, text
+from protojax.errors import Interrupted, UserError, first_line, naming, unknown, writing
+from protojax.reporting import results, text, workdir
 
 FORMAT_VERSION = 1
 
@@ -89,22 +91,42 @@ def run(cells: Mapping[str, Cell], folder: Path) -> Iterator[tuple[str, Results 
         except UserError as error:
             print(f"protojax: {error}", file=sys.stderr)
             yield name, error
+        except Exception as error:  # A fault in the user's method, say, or a device out of memory.
+            traceback.print_exc()
+            yield name, UserError(f"{type(error).__name__}: {first_line(error)}")
 
 
 def run_cell(cell: Cell, folder: Path) -> Results:
+    if not isinstance(cell, Search):
+        return _run_quietly(cell, folder)
+    record = _search(cell, folder)
+    outcome = _run_quietly(config.override(cell.config, record["chosen"]), folder)
+    # Only now: a folder that holds the run of another choice has refused this one.
+    with writing(path := folder / "search/search.json"), paths.replacing(path) as file:
+        file.write(json.dumps(record, indent=1, default=str).encode())
+    return outcome
+
+
+def is_finished(cell: Cell, folder: Path) -> bool:
+    """Whether `run_cell` has nothing to train."""
     if isinstance(cell, Search):
-        cell = config.override(cell.config, _choose(cell, folder / "search"))
-    return _run_quietly(cell, folder)
+        trials = [(cell.trial(each), _trial_folder(folder, each)) for each in cell.choices()]
+        return all(itertools.starmap(is_finished, [*trials, (cell.config, folder)]))
+    if not (folder / "run.json").exists():
+        return False
+    manifest = workdir.read_manifest(folder)
+    wanted = {*manifest.seeds, *config.check(cell).run.seeds}
+    return wanted <= {record.seed for record in manifest.finished}
 
 
 def table(outcomes: Iterable[tuple[str, Results | UserError]]) -> str:
-    rows, remarks = [["cell", "seeds", "final accuracy", "forgetting"]], []
+    rows, remarks = [["cell", "seeds", "final accuracy ± sd", "forgetting ± sd"]], []
     for name, outcome in outcomes:
         if isinstance(outcome, UserError):
             remarks.append(f"{name} failed: {outcome}")
             continue
         means = [results.mean(outcome[key]) for key in ("final_accuracy", "forgetting")]
-        rows.append([name, str(len(outcome["seeds"])), *means])
+        rows.append([name, str(outcome["diverged_at"].count(None)), *means])
         remarks += [f"{name}: {remark}" for remark in results.remarks(outcome)]
     return "\n".join([text.aligned(rows), *remarks])
 
@@ -132,21 +154,25 @@ def _with_first_seeds(cell: Cell, count: int | None) -> Cell:
     return config.override(cell, {"seeds": config.check(cell).run.seeds[:count]})
 
 
-def _choose(search: Search, folder: Path) -> dict[str, Any]:
+def _search(search: Search, folder: Path) -> dict[str, Any]:
     trials = []
     for choice in search.choices():
-        name = re.sub(r"[^\w.=,-]", "_", ",".join(f"{k}={v}" for k, v in choice.items()))
-        print(f"Trying {name}", file=sys.stderr)
-        accuracies = _run_quietly(search.trial(choice), folder / name)["final_accuracy"]
+        trial, place = search.trial(choice), _trial_folder(folder, choice)
+        print(f"Trying {place.name}", file=sys.stderr)
+        outcome = _run_quietly(trial, place)  # Its folder may hold other seeds from before.
+        by_seed = dict(zip(outcome["seeds"], outcome["final_accuracy"], strict=True))
+        accuracies = [by_seed[seed] for seed in trial.seeds]
         accuracy = None if None in accuracies else statistics.fmean(accuracies)
         trials.append({"values": choice, "accuracy": accuracy})
     if not (stable := [trial for trial in trials if trial["accuracy"] is not None]):
         raise UserError("Every choice of its search diverged.")
-    best: Any = max(stable, key=lambda trial: trial["accuracy"])["values"]  # type: ignore[arg-type,return-value]
-    record = {"format_version": FORMAT_VERSION, "chosen": best, "trials": trials}
-    with writing(path := folder / "search.json"), paths.replacing(path) as file:
-        file.write(json.dumps(record, indent=1, default=str).encode())
-    return best
+    best = max(stable, key=operator.itemgetter("accuracy"))["values"]
+    return {"format_version": FORMAT_VERSION, "chosen": best, "trials": trials}
+
+
+def _trial_folder(folder: Path, choice: Mapping[str, Any]) -> Path:
+    name = ",".join(f"{field}={value}" for field, value in choice.items())
+    return folder / "search" / re.sub(r"[^\w.=,-]", "_", name)
 
 
 def _run_quietly(cell: ConfigDict, folder: Path) -> Results:

@@ -73,10 +73,45 @@ def test_a_mistake_is_found_before_anything_runs(cli, tmp_path, cells, message):
 
 def test_cells_as_jobs(tmp_path):
     cells = "{'good': base, 'bad': config.override(base, {'data.source': 'a/b/c'})}"
-    outcomes = dict(cluster.run(write(tmp_path, cells), ["good", "bad"], 1, tmp_path, {}, "local"))
+    cells = sweep.load(path := write(tmp_path, cells), seeds=1)
+    outcomes = dict(cluster.run(path, cells, 1, tmp_path, {}, "local"))
     assert outcomes["good"]["final_accuracy"][0] > 0.7
     assert isinstance(outcomes["bad"], UserError)
     assert "a/b/c" in str(outcomes["bad"])
+
+    job = (tmp_path / ".jobs/good.id").read_text()
+    again = dict(cluster.run(path, {"good": cells["good"]}, 1, tmp_path, {}, "local"))
+    assert (again["good"], (tmp_path / ".jobs/good.id").read_text()) == (outcomes["good"], job)
+    assert not sweep.is_finished(sweep.load(path)["good"], tmp_path / "good")  # It has two seeds.
+
+
+def test_a_search_that_is_edited_compares_on_its_own_seeds_and_keeps_a_true_record(cli, tmp_path):
+    cli("sweep", write(tmp_path, "{'a': Search(base, {'method.temperature': [50.0]}, seeds=(0,))}"))
+    folder = tmp_path / "runs/mine/a"
+    record = (folder / "search/search.json").read_text()
+    write(tmp_path, "{'a': Search(base, {'method.temperature': [0.1, 50.0]}, seeds=(1,))}")
+    status, printed = cli("sweep", "mine.py")
+    assert (status, "temperature was 50.0, now 0.1" in printed.err) == (2, True)
+    assert (folder / "search/search.json").read_text() == record
+
+    for name in ("run.json", "results.json", "metrics.jsonl"):
+        (folder / name).unlink()
+    cli("sweep", "mine.py")
+    trial = json.loads((folder / "search/method.temperature=50.0/results.json").read_text())
+    _, old = json.loads((folder / "search/search.json").read_text())["trials"]
+    assert (trial["seeds"], old["accuracy"]) == ([0, 1], trial["final_accuracy"][1])
+
+
+def test_a_signal_at_the_very_end_of_a_cell_stops_the_sweep(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(Workdir, "save_seed", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert cli("sweep", write(tmp_path, "{'a': base, 'b': base}"))[0] == 143
+    assert not (tmp_path / "runs/mine/b").exists()
+
+
+def test_any_error_in_a_cell_spares_the_others(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sweep, "run_cell", lambda *_: 1 / 0)
+    status, printed = cli("sweep", write(tmp_path, "{'a': base, 'b': base}"))
+    assert (status, printed.out.count("failed: ZeroDivisionError")) == (2, 2)
 
 
 def test_only_picks_cells_by_pattern():

@@ -11,9 +11,12 @@ from protojax.reporting import results
 from protojax.reporting.runs import Run
 from protojax.reporting.tables import Cell, Table
 
-_MEASURES = ("final_accuracy", "forgetting", "anytime_accuracy")
 _CAPTION = "Percent: the mean over seeds ± the half-width of its 95% Student t interval."
 _PAIRED = "A difference is in final accuracy, from the first row's, paired by seed."
+_UNLIKE_TIMES = (
+    "Training times do not compare: each is wall time over the number of seeds, which run side by "
+    "side, and the runs differ in that number or in their device."
+)
 
 
 class _Footing(NamedTuple):
@@ -33,6 +36,10 @@ def estimate(fractions: Sequence[float]) -> Cell:
 def compare(runs: Sequence[Run]) -> Table:
     rows = [_row(run) | (_against(run, runs[0]) if len(runs) > 1 else {}) for run in runs]
     notes = [_CAPTION, *[_PAIRED] * (len(runs) > 1)]
+    if len({(len(run.results["seeds"]), run.results["device"]) for run in runs}) > 1:
+        notes.append(_UNLIKE_TIMES)
+    if len({run.results["config"]["evaluate_every"] for run in runs}) > 1:
+        notes.append("Anytime accuracies do not compare: the runs differ in evaluate_every.")
     notes += [f"{run.name}: {line}" for run in runs for line in results.remarks(run.results)]
     return Table(rows, notes)
 
@@ -42,7 +49,7 @@ def _row(run: Run) -> dict[str, Cell]:
         "run": run.name,
         "method": run.results["config"]["method"]["name"],
         "seeds": len(run.seeds),
-        **{key.replace("_", " "): estimate([*run.by_seed(key).values()]) for key in _MEASURES},
+        **{name: estimate([*run.by_seed(key).values()]) for key, name in results.MEASURES.items()},
         "state, MB": run.results["state_bytes"] / 1e6,
         "training, s a seed": run.training_seconds,
     }

@@ -1,5 +1,6 @@
 """A run's test data as its first seed's models see it."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -78,10 +79,12 @@ def of(run: Run) -> Features:
             prototypes=np.asarray(prototypes(state))[classes] if prototypes else None,
         )
 
-    def with_cosines(event: dict[str, Any]) -> dict[str, Any]:
-        kept = storage.load(workdir.kept_model_path(run.path, seed, event["step"]))
-        return {**event, "cosines": seen_by(kept.state).cosines()}
+    def kept(event: dict[str, Any]) -> Path:
+        return workdir.kept_model_path(run.path, seed, event["step"])
 
-    events = run.events("evaluate")[0] if prototypes and model.config.run.keep_models else []
+    def with_cosines(event: dict[str, Any]) -> dict[str, Any]:
+        return {**event, "cosines": seen_by(storage.load(kept(event)).state).cosines()}
+
+    events = [event for event in run.events("evaluate")[0] if prototypes and kept(event).exists()]
     events = events[:: 1 + len(events) // _MOST_MODELS]
     return seen_by(model.state)._replace(history=tuple(map(with_cosines, events)))

@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+import itertools
 import math
 import re
 import sys
@@ -23,6 +24,10 @@ from protojax.reporting.runs import Run
 from protojax.reporting.tables import Table
 
 _OF_METHOD = {"cope": [figures.attractor_share], "ppe": [figures.bases]}
+_OF_RUN = (figures.task_matrix, figures.confusion, figures.classes)
+_OF_FEATURES = (figures.tsne, figures.prototype_cosines, figures.prototype_history)
+_NAMES = [draw.__name__ for draw in itertools.chain(_OF_RUN, _OF_FEATURES, *_OF_METHOD.values())]
+_FIGURE_FILE = re.compile(rf"(stream|costs|\d+_\w+_({'|'.join(_NAMES)}))\.(png|pdf)")
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -48,6 +53,7 @@ def write(folders: Sequence[Path], out: Path | None, *, with_features: bool = Tr
     """Writes to `out`, or else to a new folder under `reports/`."""
     found = runs.load(folders)
     table, drawable = comparison.compare(found), [run for run in found if run.seeds]
+    table.notes.extend(f"{name} is unfinished, and left out." for name in runs.unfinished(folders))
     files = {
         "table.md": table.markdown().encode(),
         "table.tex": table.latex().encode(),
@@ -81,6 +87,9 @@ def write(folders: Sequence[Path], out: Path | None, *, with_features: bool = Tr
     with writing(out or "reports"):
         out = out or paths.new_folder(Path("reports"), found[0].name)
         (out / "figures").mkdir(parents=True, exist_ok=True)
+        for earlier in (out / "figures").iterdir():
+            if _FIGURE_FILE.fullmatch(earlier.name):
+                earlier.unlink()
         for name, contents in files.items():
             with paths.replacing(out / name) as file:
                 file.write(contents)
@@ -90,7 +99,7 @@ def write(folders: Sequence[Path], out: Path | None, *, with_features: bool = Tr
 def _section(run: Run, show: Callable[..., str], with_features: bool) -> Iterator[str]:
     yield f"<h2>{html.escape(run.name)}</h2>"
     own = _OF_METHOD.get(run.results["config"]["method"]["name"], [])
-    for draw in (figures.task_matrix, figures.confusion, figures.classes, *own):
+    for draw in (*_OF_RUN, *own):
         yield show(draw, run)
     try:
         if with_features:

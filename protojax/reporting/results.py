@@ -16,7 +16,7 @@ from protojax.training.loop import Record
 FORMAT_VERSION = 1
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy")
-_COLUMNS = {
+MEASURES = {
     "final_accuracy": "final accuracy",
     "forgetting": "forgetting",
     "anytime_accuracy": "anytime accuracy",
@@ -76,8 +76,8 @@ def summarize(
 
 def table(results: dict[str, Any]) -> str:
     """Percentages for each seed, then their mean ± sample standard deviation."""
-    columns = [results[key] for key in _COLUMNS]
-    rows = [["seed", *_COLUMNS.values()]]
+    columns = [results[key] for key in MEASURES]
+    rows = [["seed", *MEASURES.values()]]
     for seed, *values in zip(results["seeds"], *columns, strict=True):
         rows.append([str(seed), *(mean([value]) for value in values)])
     if len(results["seeds"]) > 1:

@@ -77,6 +77,13 @@ def load(folders: Sequence[Path]) -> list[Run]:
     return [_read(printable(path.relative_to(shared)), path) for path in found]
 
 
+def unfinished(folders: Sequence[Path]) -> list[str]:
+    """The cells of sweeps that have begun, and have no results."""
+    begun = [path for folder in folders for path in sorted(folder.glob("*/"))]
+    begun = [path for path in begun if (path / "run.json").exists() or (path / "search").exists()]
+    return [printable(path.name) for path in begun if not (path / "results.json").exists()]
+
+
 def _read(name: str, path: Path) -> Run:
     summary = workdir.read_json(path / "results.json", results.FORMAT_VERSION)
     _, fingerprint = workdir.read_manifest(path).provenance["data"]

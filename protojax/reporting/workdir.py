@@ -47,7 +47,8 @@ class Workdir:
             raise UserError(f"{path} holds results but no run.json. Choose a new --workdir.")
         if changes := provenance.differences(self.manifest.provenance, described):
             raise UserError(
-                f"{path} holds another run: {'; '.join(changes)}. Choose a new --workdir."
+                f"{path} holds another run: {'; '.join(changes)}. "
+                "Move that folder away, or choose a new --workdir."
             )
         self.manifest.provenance = described
 

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 from protojax import signals
@@ -30,14 +30,21 @@ class Pacer:
             self._cost = self._saved_at - now
             self._spent += self._cost
         if stop:
-            raise Interrupted(stop, f"Stopped and saved. {self._how_to_go_on}")
+            raise self._stopped(stop)
 
-    def deferring_signals(self) -> contextlib.AbstractContextManager[None]:
-        """Holds Ctrl-C and SIGTERM until the next pause. A second Ctrl-C stops at once."""
+    @contextlib.contextmanager
+    def deferring_signals(self) -> Iterator[None]:
+        """Holds Ctrl-C and SIGTERM until a pause or the end. A second Ctrl-C stops at once."""
 
         def note(number: int, frame: FrameType | None) -> None:
             if self._signal and number == signal.SIGINT:
                 raise Interrupted(number, f"Stopped without saving again. {self._how_to_go_on}")
             self._signal = number
 
-        return signals.handled_by(note)
+        with signals.handled_by(note):
+            yield
+        if self._signal:
+            raise self._stopped(self._signal)
+
+    def _stopped(self, number: int) -> Interrupted:
+        return Interrupted(number, f"Stopped and saved. {self._how_to_go_on}")

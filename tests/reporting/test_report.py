@@ -16,12 +16,13 @@ NAMES = ["<b>", "=1+1", "50%_off", r"$\nonsense{$", "猫"]
 def fake(name, accuracies, **config):
     blank = [None] * len(accuracies)
     results = {
-        "config": {"data": {}, "method": {"name": "er"}, "model": {}, "memory_size": 9, **config},
+        "config": {"data": {}, "method": {"name": "er"}, "model": {}, "memory_size": 9}
+        | {"evaluate_every": None, **config},
         "seeds": list(accuracies),
         "final_accuracy": list(accuracies.values()),
         "diverged_at": [None if value else 7 for value in accuracies.values()],
         **dict.fromkeys(("forgetting", "anytime_accuracy"), blank),
-        **{"state_bytes": 2e6, "seconds": {"train": 6}, "tested_on": "test"},
+        **{"state_bytes": 2e6, "seconds": {"train": 6}, "tested_on": "test", "device": "cpu"},
         "versions": {"protojax": protojax.__version__},
     }
     return runs.Run(name, None, results, "")
@@ -42,6 +43,7 @@ def test_intervals_pairs_and_flags():
     flags = [row["unlike the first in"] for row in table.rows]
     assert flags == ["", "stream, memory", "network, memory"]
     assert "b: Seed 0 diverged at step 7 and is left out of the mean." in table.notes
+    assert table.notes[2].startswith("Training times do not compare")
 
 
 def test_text_stays_text_in_every_format():
@@ -88,6 +90,15 @@ def test_a_report_of_two_runs(cli, digits, tmp_path):
     before, after = (event["cosines"] for event in sample.history)
     assert after == pytest.approx(sample.cosines())
     assert before[sample.tasks == 1].max() < after[sample.tasks == 1].min()
+
+    (tmp_path / "all/_ppe/results.json").rename("results.json")
+    (tmp_path / "report/figures/mine.png").touch()
+    (tmp_path / "code.py").write_text("open('imported', 'w').close()")
+    cli("report", "all", "--out=report", "--no-features", "--code=code.py")
+    assert "ppe is unfinished" in (tmp_path / "report/table.md").read_text()
+    assert len(list(tmp_path.glob("report/figures/*.png"))) == 2 + 4 + 1
+    assert (tmp_path / "imported").exists()
+    (tmp_path / "results.json").rename("all/_ppe/results.json")
 
     np.savez("set.npz", x=x, y=y[::-1], class_names=NAMES)
     status, printed = cli("report", "all/_ppe")
