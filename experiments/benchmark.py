@@ -43,6 +43,7 @@ class Case(NamedTuple):
     peers: tuple[str, ...] = ()
     run: dict[str, Any] | None = None  # More overrides, for the whole run. None: not run.
     age: int = 0  # Steps taken before the timing.
+    labels: int = 10  # How many classes the stream has reached.
 
 
 SHORT = {"data.samples_per_task": 200, "data.test_samples_per_task": 100}
@@ -75,6 +76,7 @@ CASES = {
             passes,
             peers=("avalanche",) if name in IN_AVALANCHE else (),
             age=size // ROWS,
+            labels=5 if name == "icarl" else 10,  # Its step grows with them, so take half.
         )
         for network, preset, shape, size, steps in [
             ("MLP", "cope_mnist", MNIST, 2000, 100),
@@ -114,7 +116,7 @@ def time_ours(case: Case, checked: config.Checked, seeds: int) -> dict[str, floa
     def chunk(steps: int, rows: int) -> Batch:
         shape = (width, steps, rows)
         inputs = rng.integers(0, 256, shape + case.input_shape).astype(dtype)
-        return Batch(inputs, rng.integers(0, 10, shape, np.int32), np.ones(shape, bool))
+        return Batch(inputs, rng.integers(0, case.labels, shape, np.int32), np.ones(shape, bool))
 
     batches, state = chunk(*compiled.shapes.train), compiled.init(np.arange(width, dtype=np.int32))
 

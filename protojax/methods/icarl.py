@@ -4,6 +4,8 @@ It distils old logits, herds exemplars when a task ends, and predicts by the nea
 """
 
 import dataclasses
+import math
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -13,6 +15,7 @@ import optax
 from jax import Array, lax
 
 from protojax import losses, memory, prototypes
+from protojax.control import max_over_seeds
 from protojax.learner import Batch, Learner, Metrics, Spec, as_float, concatenate, erase, select
 from protojax.methods import baseline
 from protojax.methods.baseline import Forward, Model, State
@@ -73,19 +76,27 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
     def update(
         model: Model, kept: Kept, batch: Batch, key: Array
     ) -> tuple[Variables, Kept, Metrics]:
-        def iterate(variables: Variables, key: Array) -> tuple[Variables, Array]:
+        def descend(rows: int, variables: Variables, drawn: Array) -> tuple[Variables, Array]:
             def loss(forward: Forward) -> Array:
-                now = jax.nn.log_softmax(forward(old).head)
+                new, now = jnp.split(forward(concatenate(batch, old)).head, [len(batch.mask)])
+                now = jax.nn.log_softmax(now)
                 divergences = optax.kl_divergence(now, jax.nn.softmax(kept.logits[slots])) / classes
                 distillation = losses.masked_mean(divergences, old.mask)
-                return forward.cross_entropy(batch) + settings.distillation_weight * distillation
+                cross_entropy = losses.cross_entropy(new, batch.labels, mask=batch.mask)
+                return cross_entropy + settings.distillation_weight * distillation
 
+            slots = jnp.flatnonzero(drawn, size=rows)
+            old = select(kept.exemplars, slots)._replace(mask=jnp.arange(rows) < drawn.sum())
+            return baseline.sgd(network, variables, settings.learning_rate, loss)
+
+        def iterate(variables: Variables, key: Array) -> tuple[Variables, Array]:
             _, labels, held = kept.exemplars
             counts = jnp.zeros(classes, jnp.int32).at[labels].add(held)
             drawn = held & (kept.ranks == jax.random.randint(key, counts.shape, 0, counts)[labels])
-            slots = jnp.flatnonzero(drawn, size=min(classes, size))
-            old = select(kept.exemplars, slots)._replace(mask=jnp.arange(len(slots)) < drawn.sum())
-            return baseline.sgd(network, variables, settings.learning_rate, loss)
+            # Early in a stream few classes are old, and padding would be most of the work.
+            sizes = sorted({2 * math.ceil(min(classes, size) / parts) for parts in (2, 4, 8)})
+            least = max_over_seeds(jnp.sum(jnp.array(sizes) < drawn.sum()))
+            return lax.switch(least, [partial(descend, rows) for rows in sizes], variables, drawn)
 
         learn_key, store_key = jax.random.split(key)
         variables, metrics = baseline.repeat(settings.iterations, iterate, model.network, learn_key)

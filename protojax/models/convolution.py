@@ -13,6 +13,8 @@ from jax import Array, lax
 
 from protojax.models import winograd
 
+_LARGE_MAP = 256  # Pixels.
+
 _conv = partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
@@ -83,12 +85,24 @@ def _input_gradient(x: Array, kernel: Array, g: Array, stride: int) -> Array:
 
 
 def _kernel_gradient(x: Array, g: Array, stride: int) -> Array:
+    if stride == 1 and winograd.pays(x, least_channels=32):
+        return winograd.kernel_gradient(x, g)
+    if g.shape[1] * g.shape[2] < _LARGE_MAP:
+        return _products(x, g, stride)
+
+    def add(total: Array, image: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + _products(*image, stride), None
+
+    # One image at a time, so that its shifted copies stay in the cache.
+    zeros = jnp.zeros((3, 3, x.shape[-1], g.shape[-1]), g.dtype)
+    return lax.scan(add, zeros, (x[:, None], g[:, None]))[0]
+
+
+def _products(x: Array, g: Array, stride: int) -> Array:
     channels, features = x.shape[-1], g.shape[-1]
     if stride > 1:
         taps = [_outer(tap, g) for tap in _taps(x, 3, stride)]
         return jnp.stack(taps).reshape(3, 3, channels, features)
-    if winograd.pays(x, least_channels=32):
-        return winograd.kernel_gradient(x, g)
     # Three shifts of each side give all nine taps in one well-shaped product.
     across = jnp.concatenate([_shift(x, by, axis=2) for by in (1, 0, -1)], axis=-1)
     down = jnp.concatenate([_shift(g, by, axis=1) for by in (-1, 0, 1)], axis=-1)
