@@ -19,8 +19,7 @@ def test_calibration_error_by_hand():
 
 def test_a_diverged_seed_is_named_and_left_out_of_the_mean():
     columns = dict.fromkeys(("final_accuracy", "forgetting", "anytime_accuracy"), (0.5, None, 0.7))
-    table = results.table(
-        {"seeds": [0, 1, 2], "diverged_at": [None, 12, None], "tested_on": "test", **columns}
-    )
+    run = {"seeds": [0, 1, 2], "diverged_at": [None, 12, None], "tested_on": "test"}
+    table = results.table({**run, **columns, "versions": results.versions()})
     assert "60.00 ± 14.14" in table
     assert "Seed 1 diverged at step 12" in table
