@@ -24,6 +24,7 @@ from protojax.models.backbone import Backbone
 from protojax.ranges import Count, PositiveCount
 
 _TABLES: dict[str, Mapping[str, Any]] = {"method": METHODS, "model": MODELS}
+_EARLIER = {"rar": {"method.operations": 1, "method.nearest_mean": False}}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,6 +190,11 @@ def call_file(path: Path, function: str | None = None) -> Any:
 def flatten(fields: Mapping[str, Any]) -> dict[str, Any]:
     """A config's values by dotted field name."""
     return traverse_util.flatten_dict(dict(fields), sep=".")
+
+
+def as_stored(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Completes a file's dotted fields with what its release did before it had the others."""
+    return {"keep_models": False, **_EARLIER.get(fields["method.name"], {}), **fields}
 
 
 def _idle(method: str, model: str) -> bool:

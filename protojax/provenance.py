@@ -31,8 +31,8 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     def changed(part: str) -> list[str]:
         return [k for k in {**old[part], **new[part]} if old[part].get(k) != new[part].get(k)]
 
-    # A field that an earlier release lacked is off by default.
-    fields = [k for k in changed("config") if k in old["config"] or new["config"][k] is not False]
+    old = {**old, "config": config.as_stored(old["config"])}
+    fields = changed("config")
     if names := [field for field in fields if field.endswith(".name")]:
         fields = names  # The rest of their sections follows from them.
     found = [f"{k} was {old['config'].get(k)!r}, now {new['config'].get(k)!r}" for k in fields]

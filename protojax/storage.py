@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import traverse_util
 
 from protojax import config, paths
 from protojax.data.dataset import Label
@@ -92,7 +93,8 @@ def from_arrays(arrays: Mapping[str, np.ndarray], shapes: Tree) -> Tree:
 def _read(file: Mapping[str, np.ndarray]) -> Stored:
     header = json.loads(str(file["header"]))
     check_version(header, FORMAT_VERSION)
-    checked, spec = config.check(header["config"]), Spec(**header["spec"])
+    dotted, spec = config.as_stored(config.flatten(header["config"])), Spec(**header["spec"])
+    checked = config.check(traverse_util.unflatten_dict(dotted, sep="."))
     spec = spec._replace(input_shape=tuple(spec.input_shape), dtype=np.dtype(spec.dtype))
     shapes = jax.eval_shape(checked.learner(spec).init, jax.random.key(0))
     states = {"state": shapes, "closed": shapes if header["task_is_open"] else None}

@@ -4,17 +4,16 @@ A contrastive loss on the batch and a large replay; the nearest mean of exemplar
 """
 
 import dataclasses
-from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from protojax import augment, losses, memory, prototypes
+from protojax import augment, losses, memory
 from protojax.learner import Batch, Learner, Spec, as_float, concatenate
-from protojax.methods import baseline
-from protojax.methods.baseline import Forward, Loss, Model, State
+from protojax.methods import baseline, nearest_mean
+from protojax.methods.baseline import Forward, Loss, Model
 from protojax.models import heads
 from protojax.ranges import Positive, RowCount
 
@@ -24,11 +23,6 @@ class Settings(baseline.ReplaySettings):
     learning_rate: Positive = 0.1
     temperature: Positive = 0.07
     replay_rows: RowCount = 100
-
-
-class Predictor(NamedTuple):
-    model: Model
-    means: Array  # [classes, features]; zero for a class that has no exemplar.
 
 
 def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
@@ -45,23 +39,7 @@ def make(settings: Settings, network: nn.Module, spec: Spec) -> Learner:
         views = plain._replace(inputs=augment.strong_view(view_key, as_float(plain.inputs)))
         return loss
 
-    def prepare(state: State) -> Predictor:
-        inputs, labels, held = memory.contents(state.memory)
-        features = baseline.infer_many(network, state.model.network, inputs).features
-        means = prototypes.class_means(
-            prototypes.normalize(features), labels, held, spec.num_classes
-        )
-        return Predictor(state.model, means)
-
-    def embed(predictor: Predictor, inputs: Array) -> Array:
-        return prototypes.normalize(learner.embed(predictor.model, inputs))
-
-    def predict(predictor: Predictor, inputs: Array) -> Array:
-        cosines = prototypes.cosines(embed(predictor, inputs), predictor.means)
-        return jnp.where(predictor.model.seen, cosines / settings.temperature, -jnp.inf)
-
     baseline.require_memory(spec)
     network = heads.replace_last_layer(network, heads.Projection())
     learner = baseline.replay_learner(settings, network, spec, make_loss)
-    learner = learner._replace(prototypes=lambda state: prepare(state).means)
-    return learner._replace(prepare=prepare, embed=embed, predict=predict)  # type: ignore[arg-type]
+    return nearest_mean.predicting(learner, network, settings.temperature)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from protojax import augment, config, losses, memory, randaugment
 from protojax.learner import Batch, Spec
-from protojax.methods import baseline, dvc, gem, gss, icarl, mir, pass_
+from protojax.methods import baseline, dvc, gem, gss, icarl, mir, pass_, rar
 from protojax.models import calls, mlp
 
 KEY = jax.random.key(0)
@@ -127,8 +127,9 @@ def test_derpp_stores_the_logits_from_before_the_step():
     assert_allclose(after.memory.inputs[1][:10], expected, atol=1e-5)
 
 
-def test_scr_predicts_by_the_mean_of_its_exemplars():
-    learner, state = start("scr")
+@pytest.mark.parametrize("method", ["scr", "rar"])
+def test_the_mean_of_the_exemplars_predicts(method):
+    learner, state = start(method)
     rows = batch([0, 1] * 5)
     predictor = learner.prepare(learner.step(state, rows)[0])
     features = learner.embed(predictor, rows.inputs)
@@ -145,6 +146,15 @@ def test_dvcs_loss_is_least_for_views_that_agree_on_varied_classes():
     varied, mask = 30 * jnp.eye(2), jnp.ones(2, bool)
     assert dvc.agreement_loss(varied, varied, varied, mask, 4) == pytest.approx(-np.log(2))
     assert dvc.agreement_loss(varied, -varied, varied, mask, 4) == pytest.approx(2 - np.log(2))
+
+
+def test_rar_changes_each_image_three_times(monkeypatch):
+    keys = []
+    monkeypatch.setattr(randaugment, "change", lambda key, x, strength: keys.append(key) or x)
+    spec = SPEC._replace(input_shape=(4, 4, 3))
+    learner = rar.make(rar.Settings(), mlp.make(mlp.Settings(hidden=4)), spec)
+    jax.eval_shape(lambda: learner.step(learner.init(KEY), spec.blank_batch(2)))
+    assert len(keys) == 3
 
 
 def test_rar_takes_a_step_for_each_repeat():
