@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from protojax.estimator import OnlineClassifier
     from protojax.experiment import run
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = [
     "OnlineClassifier",
     "augment",

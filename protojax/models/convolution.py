@@ -11,9 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from protojax.models import winograd
-
-_LARGE_MAP = 256  # Pixels.
+from protojax.models import by_image, winograd
 
 _conv = partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
@@ -65,7 +63,7 @@ _convolve.defvjp(_forward, _backward)
 
 def _on_cpu(x: Array, kernel: Array, stride: int) -> Array:
     x = lax.optimization_barrier(x)  # Or XLA computes it again for each shifted copy.
-    if stride == 1 and winograd.pays(x, least_channels=64):
+    if stride == 1 and winograd.pays(x):
         return winograd.convolve(x, kernel)
     spare = -x.shape[-1] % 4  # Three channels run ten times slower than four.
     x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, spare)))
@@ -85,17 +83,9 @@ def _input_gradient(x: Array, kernel: Array, g: Array, stride: int) -> Array:
 
 
 def _kernel_gradient(x: Array, g: Array, stride: int) -> Array:
-    if stride == 1 and winograd.pays(x, least_channels=32):
+    if stride == 1 and winograd.pays(x):
         return winograd.kernel_gradient(x, g)
-    if g.shape[1] * g.shape[2] < _LARGE_MAP:
-        return _products(x, g, stride)
-
-    def add(total: Array, image: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + _products(*image, stride), None
-
-    # One image at a time, so that its shifted copies stay in the cache.
-    zeros = jnp.zeros((3, 3, x.shape[-1], g.shape[-1]), g.dtype)
-    return lax.scan(add, zeros, (x[:, None], g[:, None]))[0]
+    return by_image.total(partial(_products, stride=stride), x, g)
 
 
 def _products(x: Array, g: Array, stride: int) -> Array:

@@ -1,13 +1,18 @@
-"""Winograd's F(4×4, 3×3) convolution (Lavin and Gray, 2016), as constant matrix products.
+"""Winograd's F(4, 3) convolution (Lavin and Gray, 2016), down the columns of a map.
 
-It needs a quarter of the multiplications, which on small maps outweighs its transforms.
+It needs half of the multiplications. Along both axes it would need a quarter, but on a CPU the
+larger transforms cost as much as that saves, or more.
 """
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from protojax.models import by_image
+
+_LEAST_CHANNELS = 16
 _TILE = 4
+_POINTS = _TILE + 2
 
 _INPUT = np.array([
     [4, 0, -5, 0, 1, 0],
@@ -26,38 +31,48 @@ _OUTPUT = np.array([
 ])  # fmt: skip
 
 
-def pays(x: Array, least_channels: int) -> bool:
+def pays(x: Array) -> bool:
     """Channels repay the transforms of the maps, and pixels repay that of the kernel."""
     rows, height, width, channels = x.shape
-    tiles_fit = height % _TILE == 0 and width % _TILE == 0
-    return tiles_fit and least_channels <= channels <= rows * height * width / 2
+    return height % _TILE == 0 and _LEAST_CHANNELS <= channels <= rows * height * width / 2
 
 
 def convolve(x: Array, kernel: Array) -> Array:
-    rows, height, width, _ = x.shape
-    products = _input_points(x) @ _mix(_KERNEL, kernel.reshape(9, *kernel.shape[2:]))
-    tiles = _mix(_OUTPUT, products).reshape(_TILE, _TILE, rows, height // _TILE, width // _TILE, -1)
-    return tiles.transpose(2, 3, 0, 4, 1, 5).reshape(rows, height, width, -1)
+    features = kernel.shape[-1]
+    kernel_points = _mix(_KERNEL, kernel.reshape(3, -1, features))
+
+    def of_images(x: Array) -> Array:
+        tiles = _mix(_OUTPUT, _input_points(x) @ kernel_points)
+        tiles = tiles.reshape(_TILE, -1, x.shape[2], features)
+        return tiles.swapaxes(0, 1).reshape(*x.shape[:3], features)
+
+    return by_image.each(of_images, x)
 
 
 def kernel_gradient(x: Array, g: Array) -> Array:
-    tiles = _mix(_OUTPUT.T, _windows(g, _TILE))
-    products = jnp.einsum("ptc,pto->pco", _input_points(x), tiles)
-    return _mix(_KERNEL.T, products).reshape(3, 3, *products.shape[1:])
+    features = g.shape[-1]
+
+    def of_images(x: Array, g: Array) -> Array:
+        tiles = _mix(_OUTPUT.T, _windows(g, _TILE)).reshape(_POINTS, -1, features)
+        # Transposed, since the longer side fills vector registers better.
+        return jnp.einsum("pto,ptc->poc", tiles, _input_points(x))
+
+    gradient = _mix(_KERNEL.T, by_image.total(of_images, x, g))
+    return gradient.swapaxes(1, 2).reshape(3, 3, -1, features)
 
 
 def _input_points(x: Array) -> Array:
-    return _mix(_INPUT, _windows(jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), _TILE + 2))
+    """`[points, tiles, 3 × channels]`: each point between its left and right neighbours."""
+    points = _mix(_INPUT, _windows(jnp.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0))), _POINTS))
+    edges, zero = [(0, 0, 0)] * 3, jnp.zeros((), x.dtype)
+    shifted = [lax.pad(points, zero, [*edges, (by, -by, 0), (0, 0, 0)]) for by in (1, 0, -1)]
+    return jnp.concatenate(shifted, axis=-1).reshape(_POINTS, -1, 3 * x.shape[-1])
 
 
 def _windows(x: Array, size: int) -> Array:
-    """A window of `size` at every tile, as `[size², rows × tiles, channels]`."""
-    _, height, width, channels = x.shape
-    x = jnp.stack([x[:, :, j : j + width - size + 1 : _TILE] for j in range(size)])
-    x = jnp.stack([x[:, :, i : i + height - size + 1 : _TILE] for i in range(size)])
-    return x.reshape(size**2, -1, channels)
+    """The `size` rows that begin at every tile, along a new leading axis."""
+    return jnp.stack([x[:, i : i + x.shape[1] - size + 1 : _TILE] for i in range(size)])
 
 
 def _mix(transform: np.ndarray, x: Array) -> Array:
-    """Applies a transform along both sides of the square that is `x`'s leading axis."""
-    return jnp.tensordot(np.kron(transform, transform).astype(x.dtype), x, axes=1)
+    return jnp.tensordot(transform.astype(x.dtype), x, axes=1)

@@ -25,13 +25,14 @@ def xla(x, kernel, stride):
         ((2, 7, 4, 5), 3, 2),
         ((2, 1, 1, 5), 3, 2),
         ((2, 7, 6, 5), 1, 2),
-        ((3, 8, 12, 64), 3, 1),
+        ((3, 8, 11, 64), 3, 1),
+        ((3, 16, 21, 20), 3, 1),
     ],
 )
 def test_matches_xla_in_value_and_gradient(float64, shape, size, stride):
     rng = np.random.default_rng(0)
     x, kernel = rng.normal(size=shape), rng.normal(size=(size, size, shape[-1], shape[-1] + 2))
-    assert winograd.pays(x, least_channels=64) == (shape[-1] == 64)
+    assert winograd.pays(x) == (shape[-1] >= 20)
     ours, our_gradients = jax.vjp(lambda *a: convolution.convolve(*a, stride), x, kernel)
     theirs, their_gradients = jax.vjp(lambda *a: xla(*a, stride), x, kernel)
     assert_allclose(ours, theirs, atol=1e-9)
