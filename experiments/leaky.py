@@ -1,7 +1,7 @@
 """PPE under its published test protocol, in which a prediction depends on its batch.
 
 Batch norm takes its statistics from the test batch, whose 64 images are all of one task. That
-leaks the task, so the library never predicts this way. The run must have kept its models.
+leaks the task, so the library never predicts this way.
 """
 
 import jax
@@ -18,7 +18,7 @@ ROWS = 64
 
 
 def accuracy_matrices(folder, seeds):
-    """For each seed, the accuracy on each task after each task."""
+    """For each seed, the accuracy on each task after each task whose model was kept."""
     loaded = setting.load(storage.load(workdir.model_path(folder, None)).config)
     config = loaded.config
     network = MODELS[config.model.name].make(config.model.settings)
@@ -36,11 +36,14 @@ def accuracy_matrices(folder, seeds):
 
     def matrix(seed):
         plan = loaded.plan(seed)
+        paths = {len(plan): workdir.model_path(folder, seed)}
+        if config.run.keep_models:
+            ends = enumerate(np.cumsum(loaded.task_steps(plan)), start=1)
+            paths = {tasks: workdir.kept_model_path(folder, seed, steps) for tasks, steps in ends}
         result = np.full((len(plan), len(plan)), np.nan)
-        for i, steps in enumerate(np.cumsum(loaded.task_steps(plan))):
-            kept = storage.load(workdir.kept_model_path(folder, seed, steps))
-            model = loaded.learner.prepare(kept.state)
-            result[i, : i + 1] = [accuracy(model, task) for task in plan[: i + 1]]
+        for tasks, path in paths.items():
+            model = loaded.learner.prepare(storage.load(path).state)
+            result[tasks - 1, :tasks] = [accuracy(model, task) for task in plan[:tasks]]
         return result
 
     return [matrix(seed) for seed in seeds]

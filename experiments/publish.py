@@ -30,10 +30,11 @@ def stored(sweep):
 def collect(sweep, folder):
     records = stored(sweep)
     for path in folder.glob("*/results.json"):
-        name, seeds = path.parent.name, json.loads(path.read_text())["seeds"]
-        if lost := set(records.get(name, {}).get("seeds", ())) - set(seeds):
+        name, results = path.parent.name, json.loads(path.read_text())
+        old = records.get(name, {})
+        if lost := set(old.get("seeds", ())) - set(results["seeds"]):
             print(f"{name} stays as it was: {path} lacks its seeds {sorted(lost)}.")
-        else:
+        elif old.get("final_accuracy") != rounded(results["final_accuracy"]):  # It can be slow.
             records[name] = summarize(path)
     lines = [json.dumps(records[cell]) + "\n" for cell in sorted(records)]
     (HERE / f"results/{sweep}.jsonl").write_text("".join(lines))
@@ -48,17 +49,22 @@ def summarize(path):
         "final_accuracy": results["final_accuracy"],
         "ppe_forgetting": list(map(ppe_forgetting, matrices)),
     }
-    if results["config"].get("keep_models") and results["config"]["method"]["name"] == "ppe":
+    if results["config"]["method"]["name"] == "ppe":
         pairs = zip(results["seeds"], results["diverged_at"], strict=True)
         matrices = leaky.accuracy_matrices(path.parent, [seed for seed, at in pairs if not at])
         measures["leaky_final_accuracy"] = [each[-1].mean() for each in matrices]  # Equal tasks.
-        measures["leaky_ppe_forgetting"] = list(map(ppe_forgetting, matrices))
-    record |= {key: [x and round(x, 4) for x in values] for key, values in measures.items()}
+        if results["config"].get("keep_models"):
+            measures["leaky_ppe_forgetting"] = list(map(ppe_forgetting, matrices))
+    record |= {key: rounded(values) for key, values in measures.items()}
     if forgetting := [each for each in results["forgetting"] if each is not None]:
         record["mean_forgetting"] = round(statistics.fmean(forgetting), 4)
     if (search := path.parent / "search/search.json").exists():
         record["chosen"] = json.loads(search.read_text())["chosen"]
     return record
+
+
+def rounded(values):
+    return [x and round(x, 4) for x in values]
 
 
 def ppe_forgetting(matrix):
@@ -91,6 +97,9 @@ def page():
         for label, entries in table.rows.items():
             yield [label, "published", *(figure for _, figure in entries)]
             yield ["", "here", *(measured(cell, table.measure) for cell, _ in entries)]
+            if table.leaky:
+                leaks = (measured(cell, f"leaky_{table.measure}") for cell, _ in entries)
+                yield ["", "here, with the leak", *leaks]
 
     def protocols():
         yield ["", "published", "here", "here, under the published protocol (leaks)"]

@@ -9,9 +9,10 @@ class Grid(NamedTuple):
     columns: list[str]
     rows: dict[str, list[Entry]]
     measure: str = "final_accuracy"
+    leaky: bool = False  # Whether to add the figures under PPE's published test protocol.
 
 
-def grid(columns, rows, cell, measure="final_accuracy"):
+def grid(columns, rows, cell, **options):
     """`rows` and `columns` map a label to its part of `cell`; rows also hold published figures."""
     entries = {
         label: [
@@ -20,7 +21,7 @@ def grid(columns, rows, cell, measure="final_accuracy"):
         ]
         for label, (row, figures) in rows.items()
     }
-    return Grid(list(columns), entries, measure)
+    return Grid(list(columns), entries, **options)
 
 
 PRESETS = {
@@ -199,10 +200,12 @@ GRIDS = {
             "and adaptive ε": ("", "22.0±0.4 16.9±0.5"),
         },
         "ppe/{column}_{row}",
+        leaky=True,
     ),
     "ppe 4": grid(
         {value: value for value in ("0.3", "0.5", "0.7", "0.75", "0.8", "0.85", "0.9")},
         {"CIFAR-100": ("", "13.1±0.3 17.0±0.3 21.2±0.3 21.6±0.3 21.6±0.3 21.5±0.4 20.2±0.3")},
         "ppe/cifar100_fixed_{column}",
+        leaky=True,
     ),
 }
