@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from protojax.models import by_image, winograd
+from protojax.models import by_image, shifts, winograd
 
 _conv = partial(lax.conv_general_dilated, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
@@ -94,19 +94,14 @@ def _products(x: Array, g: Array, stride: int) -> Array:
         taps = [_outer(tap, g) for tap in _taps(x, 3, stride)]
         return jnp.stack(taps).reshape(3, 3, channels, features)
     # Three shifts of each side give all nine taps in one well-shaped product.
-    across = jnp.concatenate([_shift(x, by, axis=2) for by in (1, 0, -1)], axis=-1)
-    down = jnp.concatenate([_shift(g, by, axis=1) for by in (-1, 0, 1)], axis=-1)
+    across = shifts.side_by_side(x, (1, 0, -1), axis=2)
+    down = shifts.side_by_side(g, (-1, 0, 1), axis=1)
     return _outer(across, down).reshape(3, channels, 3, features).transpose(2, 0, 1, 3)
 
 
 def _outer(a: Array, b: Array) -> Array:
     """The sum over all pixels of the outer product of their channels."""
     return a.reshape(-1, a.shape[-1]).T @ b.reshape(-1, b.shape[-1])
-
-
-def _shift(x: Array, by: int, axis: int) -> Array:
-    edges = [(by, -by, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
-    return lax.pad(x, jnp.zeros((), x.dtype), edges)
 
 
 def _taps(x: Array, size: int, stride: int) -> list[Array]:

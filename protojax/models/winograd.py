@@ -6,9 +6,9 @@ larger transforms cost as much as that saves, or more.
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from protojax.models import by_image
+from protojax.models import by_image, shifts
 
 _LEAST_CHANNELS = 16
 _TILE = 4
@@ -64,9 +64,7 @@ def kernel_gradient(x: Array, g: Array) -> Array:
 def _input_points(x: Array) -> Array:
     """`[points, tiles, 3 × channels]`: each point between its left and right neighbours."""
     points = _mix(_INPUT, _windows(jnp.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0))), _POINTS))
-    edges, zero = [(0, 0, 0)] * 3, jnp.zeros((), x.dtype)
-    shifted = [lax.pad(points, zero, [*edges, (by, -by, 0), (0, 0, 0)]) for by in (1, 0, -1)]
-    return jnp.concatenate(shifted, axis=-1).reshape(_POINTS, -1, 3 * x.shape[-1])
+    return shifts.side_by_side(points, (1, 0, -1), axis=3).reshape(_POINTS, -1, 3 * x.shape[-1])
 
 
 def _windows(x: Array, size: int) -> Array:
