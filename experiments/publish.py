@@ -30,11 +30,10 @@ def stored(sweep):
 def collect(sweep, folder):
     records = stored(sweep)
     for path in folder.glob("*/results.json"):
-        name, results = path.parent.name, json.loads(path.read_text())
-        old = records.get(name, {})
-        if lost := set(old.get("seeds", ())) - set(results["seeds"]):
+        name, seeds = path.parent.name, json.loads(path.read_text())["seeds"]
+        if lost := set(records.get(name, {}).get("seeds", ())) - set(seeds):
             print(f"{name} stays as it was: {path} lacks its seeds {sorted(lost)}.")
-        elif old.get("final_accuracy") != rounded(results["final_accuracy"]):  # It can be slow.
+        else:
             records[name] = summarize(path)
     lines = [json.dumps(records[cell]) + "\n" for cell in sorted(records)]
     (HERE / f"results/{sweep}.jsonl").write_text("".join(lines))
@@ -55,16 +54,12 @@ def summarize(path):
         measures["leaky_final_accuracy"] = [each[-1].mean() for each in matrices]  # Equal tasks.
         if results["config"].get("keep_models"):
             measures["leaky_ppe_forgetting"] = list(map(ppe_forgetting, matrices))
-    record |= {key: rounded(values) for key, values in measures.items()}
+    record |= {key: [x and round(x, 4) for x in values] for key, values in measures.items()}
     if forgetting := [each for each in results["forgetting"] if each is not None]:
         record["mean_forgetting"] = round(statistics.fmean(forgetting), 4)
     if (search := path.parent / "search/search.json").exists():
         record["chosen"] = json.loads(search.read_text())["chosen"]
     return record
-
-
-def rounded(values):
-    return [x and round(x, 4) for x in values]
 
 
 def ppe_forgetting(matrix):
